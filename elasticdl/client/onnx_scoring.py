@@ -61,7 +61,7 @@ def predict_with_onnx(
                 for number in range(first, min(first + group, plan.batches)):
                     records = batches.read(number, plan.batches)
                     outputs = predictor.predict(records.columns, records.locate)
-                    pieces.append(prediction_table(records.table, kept, outputs))
+                    pieces.append(prediction_table(records.table(), kept, outputs))
                 yield pa.concat_tables(pieces)
                 done = min((first + group) * batch_size, plan.records)
                 rate = done / (monotonic() - started)

@@ -51,8 +51,24 @@ def to_columns(batch: pa.RecordBatch, manifest: Manifest) -> Columns:
     A column has the same dtype in every batch, so integers are float64 if any is missing anywhere.
     The arrays may be read-only.
     """
-    pairs = zip(manifest.columns, batch.columns, strict=True)
-    return Columns((column.name, _to_numpy(values, column)) for column, values in pairs)
+    return ColumnSlicer(batch, manifest).columns(0, len(batch))
+
+
+class ColumnSlicer:
+    """Gives `to_columns` of slices of many records. Plain numbers are converted once for all."""
+
+    def __init__(self, records: pa.RecordBatch, manifest: Manifest) -> None:
+        self._columns = [
+            (column, _to_numpy(values, column) if pa.types.is_primitive(values.type) else values)
+            for column, values in zip(manifest.columns, records.columns, strict=True)
+        ]
+
+    def columns(self, start: int, stop: int) -> Columns:
+        found = {}
+        for column, values in self._columns:
+            part = values[start:stop]
+            found[column.name] = part if type(part) is np.ndarray else _to_numpy(part, column)
+        return Columns(found)
 
 
 def _to_numpy(values: pa.Array, column: Column) -> np.ndarray:

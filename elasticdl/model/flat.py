@@ -16,11 +16,12 @@ class Flat:
         self.size = sum(self.sizes)
 
     def assign(self, vector: tf.Tensor | np.ndarray) -> None:
-        if not self.variables:
-            return
-        for variable, part in zip(self.variables, tf.split(vector, self.sizes), strict=True):
+        start = 0
+        for variable, size in zip(self.variables, self.sizes, strict=True):
+            part = tf.slice(vector, [start], [size])  # shares memory more often than tf.split
             value = tf.cast(tf.reshape(part, variable.shape), variable.dtype)
             variable.value.assign(value, read_value=False)
+            start += size
 
     def read(self) -> tf.Tensor:
         return self.join([variable.value for variable in self.variables])

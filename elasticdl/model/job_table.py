@@ -24,14 +24,18 @@ class BatchIds:
     """The distinct ids of one table in one batch."""
 
     ids: np.ndarray
-    counts: np.ndarray
+    places: np.ndarray  # for each use of an id, where it is in `ids`
     texts: np.ndarray | None  # of bytes
 
     @classmethod
-    def of(cls, distinct: np.ndarray, counts: np.ndarray) -> Self:
+    def of(cls, distinct: np.ndarray, places: np.ndarray) -> Self:
         if distinct.dtype == object:
-            return cls(fingerprint(distinct), counts, distinct)
-        return cls(distinct, counts, None)
+            return cls(fingerprint(distinct), places, distinct)
+        return cls(distinct, places, None)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.places, minlength=len(self.ids)).astype(np.int32)
 
     def extend(self, found: np.ndarray) -> tuple["BatchIds", np.ndarray]:
         """These ids followed by the new ones of `found`, and where each of `found` is in them."""
@@ -41,12 +45,10 @@ class BatchIds:
         merged = np.concatenate([self.ids, ids[new]])
         order = np.argsort(merged)
         positions = order[np.searchsorted(merged, ids, sorter=order)].astype(np.int32)
-        counts = np.bincount(positions, minlength=len(merged)).astype(np.int32)
-        counts[: len(self.counts)] += self.counts
         texts = None
         if found.dtype == object:
             texts = found[new] if self.texts is None else np.concatenate([self.texts, found[new]])
-        return BatchIds(merged, counts, texts), positions
+        return BatchIds(merged, np.concatenate([self.places, positions]), texts), positions
 
 
 NO_IDS = BatchIds(np.zeros(0, np.int64), np.zeros(0, np.int32), None)

@@ -186,10 +186,14 @@ def _whole(gradient: Any, variable: tf.Variable) -> tf.Tensor:
     # The same sums in the same order, in half the time.
     rows = tf.cast(gradient.indices, tf.int64)
     count = tf.size(rows, tf.int64)
-    choice = tf.SparseTensor(
-        tf.stack([rows, tf.range(count)], 1), tf.ones_like(rows, tf.float32), [size, count]
+    # Pairs of (row, position) as the halves of an int64: tf.stack would copy them one by one.
+    pairs = tf.bitcast(rows + tf.range(0, count * 2**32, 2**32, tf.int64), tf.int32)
+    return tf.raw_ops.SparseTensorDenseMatMul(
+        a_indices=pairs,
+        a_values=tf.ones_like(rows, tf.float32),
+        a_shape=tf.stack([size, count]),
+        b=gradient.values,
     )
-    return tf.sparse.sparse_dense_matmul(choice, gradient.values)
 
 
 def _not_finite(what: str, loss: np.ndarray) -> InputError:

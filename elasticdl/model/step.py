@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.ops import EagerTensor
 
 from elasticdl.job.tensors import Ids, Rows
 from elasticdl.model.graphs import Traced, copy_ops, pure_ancestors
 from elasticdl.model.job_table import NO_IDS, BatchIds, JobTable
-from elasticdl.model.specs import as_tensor
 from elasticdl.model.user_code import user_code
 
 FetchRows = Callable[[Ids], Rows]
@@ -72,15 +72,13 @@ class Step:
 
     def inputs(self, arrays: Sequence[np.ndarray]) -> StepInputs:
         """Finds the early ids. Touches none of the model's variables."""
-        tensors = [as_tensor(array) for array in arrays]
+        tensors = [_tensor(array) for array in arrays]
         if self._find_ids is None:
             return StepInputs(tensors + self._no_places, {})
         places, bounds, *found = self._find_ids(*tensors)
         early = {}
-        for table, distinct, counts in zip(
-            self._early_tables, found[::2], found[1::2], strict=True
-        ):
-            early[table.key] = BatchIds.of(distinct.numpy(), counts.numpy())
+        for table, distinct, where in zip(self._early_tables, found[::2], found[1::2], strict=True):
+            early[table.key] = BatchIds.of(distinct._numpy(), where._numpy())
             table.check(early[table.key].ids)
         return StepInputs([*tensors, places, bounds], early)
 
@@ -104,7 +102,7 @@ class Step:
             table.fetch = late.fetch
         try:
             with user_code(subject):
-                result = self._step(*inputs.tensors, *map(as_tensor, (*given, *held.values())))
+                result = self._step(*inputs.tensors, *map(_tensor, (*given, *held.values())))
         finally:
             if late.error is not None:
                 raise late.error
@@ -145,12 +143,17 @@ class Step:
         found = []
         for table in self._early_tables:
             calls = [index for index, (owner, _) in enumerate(self._early) if owner is table]
-            distinct, where, counts = tf.unique_with_counts(tf.concat([flat[i] for i in calls], 0))
+            distinct, where = tf.unique(tf.concat([flat[i] for i in calls], 0))
             parts = tf.split(where, tf.stack([sizes[i] for i in calls]), num=len(calls))
             places.update(zip(calls, parts, strict=True))
-            found += [distinct, counts]
+            found += [distinct, where]
         in_order = [places[index] for index in range(len(flat))]
         return [tf.concat(in_order, 0), tf.cumsum(tf.stack([0, *sizes])), *found]
+
+
+def _tensor(array: np.ndarray) -> tf.Tensor:
+    """tf.constant would also run an op, which costs more than the conversion."""
+    return EagerTensor(array, "", tf.string.as_datatype_enum if array.dtype == object else None)
 
 
 @dataclass

@@ -16,6 +16,7 @@ MAX_MESSAGE_BYTES = 32 << 20
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.enable_channelz", 0),
     ("grpc.http2.max_ping_strikes", 0),  # keepalive pings are welcome on a quiet stream
     ("grpc.http2.max_pings_without_data", 0),
 ]

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-AHEAD = 12  # how many items before its use a row is prefetched
+AHEAD = 24  # how many items before its use a row is prefetched
 
 # Without fastmath LLVM neither fuses nor reorders, so SIMD lanes and scalar tails agree in bits.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

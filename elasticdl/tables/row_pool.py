@@ -13,7 +13,7 @@ from elasticdl.tables.hash_index import HashIndex
 
 IN_USE = 1  # the pool's own bit of `flags`; the others are its user's
 
-_HUGE_PAGES_FROM_BYTES = 1 << 24
+_HUGE_PAGES_FROM_BYTES = 1 << 22
 _LENGTH_BITS = 24
 MAX_TEXT_BYTES = (1 << _LENGTH_BITS) - 1
 

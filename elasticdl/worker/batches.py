@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from elasticdl.data.columns import to_columns
+from elasticdl.data.columns import ColumnSlicer
 from elasticdl.data.manifest import Manifest
 from elasticdl.data.reader import open_reader
 from elasticdl.data.split import SplitReader
@@ -23,7 +24,7 @@ class Records:
     count: int
     columns: Columns
     locate: Callable[[int], str]  # names the file and row of a record of this batch
-    table: Any  # the same records as they were read: a pyarrow.RecordBatch
+    table: Callable[[], Any]  # the same records as they were read: a pyarrow.RecordBatch
 
 
 class Batches:
@@ -36,6 +37,7 @@ class Batches:
         self._reader, self._seed = reader, seed
         self._window: Window | None = None
         self._table: Any = None
+        self._slicer: ColumnSlicer | None = None
 
     @classmethod
     def for_training(cls, spec: JobSpec, manifest: Manifest) -> "Batches":
@@ -56,7 +58,7 @@ class Batches:
         """`end_batch` is how far the caller will go, so that no more than that need be read."""
         window = self._window
         if window is None or not window.holds(batch):
-            self._window = self._table = None
+            self._window = self._table = self._slicer = None
             size = self.manifest.record_bytes
             if self._seed is None:
                 window = ordered_window(self.plan, size, batch, end_batch)
@@ -65,14 +67,16 @@ class Batches:
             table = self._reader.read(window.ranges)
             # Mixed all at once, each column stays in the CPU's cache while it is read.
             self._table = table if self._seed is None else table.take(window.order)
-            self._window = window
+            self._slicer, self._window = ColumnSlicer(self._table, self.manifest), window
+        assert self._slicer
         start = (batch - window.first_batch) * window.batch_size
-        table = self._table.slice(start, window.batch_size)
+        stop = min(start + window.batch_size, len(window.order))
 
         def locate(position: int) -> str:
             return self._reader.locate(int(window.record_numbers(batch)[position]))
 
-        return Records(table.num_rows, to_columns(table, self.manifest), locate, table)
+        as_read = partial(self._table.slice, start, stop - start)
+        return Records(stop - start, self._slicer.columns(start, stop), locate, as_read)
 
     def first_epoch(self) -> Iterator[Columns]:
         end = self.plan.batches_per_epoch

@@ -72,7 +72,7 @@ def discover(spec: JobSpec, directory: JobDirectory, module: UserModule) -> tupl
     rows, slots = replica.initial_rows(), replica.initial_slots()
     write_initial(store, initial, replica.info, PARTITIONS, dense, state, rows, slots)
     store.write(discovery.constants_file, replica.constants())
-    store.write(discovery.sample_file, encode_sample(sample.table))
+    store.write(discovery.sample_file, encode_sample(sample.table()))
     directory.write_discovery(f"{stem}.json", discovery)
     facts = Facts(
         discovery_file=f"{stem}.json",

@@ -34,7 +34,7 @@ def predict_pieces(
             continue
         tables = []
         for records, outputs in scorer.predict(first, min(first + size, end_batch)):
-            tables.append(prediction_table(records.table, scoring.keep_columns, outputs))
+            tables.append(prediction_table(records.table(), scoring.keep_columns, outputs))
             if processor:
                 processor(outputs)
         sink = pa.BufferOutputStream()
