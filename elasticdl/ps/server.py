@@ -1,5 +1,6 @@
 """The threads around a ShardHost: gRPC handlers, chores, and the line to the master."""
 
+import contextlib
 import logging
 import os
 import threading
@@ -20,7 +21,7 @@ from elasticdl.ps.archive import ShardArchive
 from elasticdl.ps.host import ShardHost
 from elasticdl.ps.shard import RefusedError
 from elasticdl.ps.tenure import Chore, Tenure
-from elasticdl.rpc import chunks
+from elasticdl.rpc import chunks, mailbox
 from elasticdl.rpc import elasticdl_pb2 as pb
 from elasticdl.rpc.exchange import Codec
 from elasticdl.rpc.master_link import Correspondent, MasterLink
@@ -127,22 +128,30 @@ class ShardServer:
             )
         return report
 
-    def _exchange(self, requests: Iterator[bytes], _: grpc.ServicerContext) -> Iterator[bytes]:
-        while payload := chunks.Payload.receive(requests):
-            try:
-                yield from self._answer(payload)
-            except RefusedError as error:
-                yield from chunks.encode(pb.ShardReply(refusal=str(error)), [])
-            except TableStoreBusyError as error:
-                self._wake.set()
-                yield from chunks.encode(pb.ShardReply(busy=str(error)), [])
+    def _exchange(self, requests: Iterator[bytes], call: grpc.ServicerContext) -> Iterator[bytes]:
+        is_one_machine = self._process.credentials.certificate is None
+        with mailbox.offered() if is_one_machine else contextlib.nullcontext() as box:
+            call.send_initial_metadata(((mailbox.METADATA_KEY, box.address),) if box else ())
+            while payload := mailbox.receive(requests, box):
+                try:
+                    reply = self._answer(payload)
+                except RefusedError as error:
+                    yield from chunks.encode(chunks.Message(pb.ShardReply(refusal=str(error))))
+                except TableStoreBusyError as error:
+                    self._wake.set()
+                    yield from chunks.encode(chunks.Message(pb.ShardReply(busy=str(error))))
+                else:  # It goes back the way that the request came.
+                    yield from (box.put if box and payload.is_borrowed else chunks.encode)(reply)
 
-    def _answer(self, payload: chunks.Payload) -> Iterator[bytes]:
+    def _answer(self, payload: chunks.Payload) -> chunks.Message:
         header = payload.header(pb.ShardRequest)
         tenure = self._host.tenure_for(header.era, header.generation)
         weights, shard = _weights_of(tenure), tenure.shard
         assert weights and shard
-        push, pull = Codec(weights.layout, tenure.index).decode_request(header, payload)
+        # A staged push is used later, and TensorFlow may hold on to an optimizer's inputs.
+        keep = self._process.spec.settings.synchronous or weights.layout.model.optimizer.general
+        codec = Codec(weights.layout, tenure.index)
+        push, pull = codec.decode_request(header, payload, keep=bool(keep))
         try:
             if pull:
                 weights.prefetch(pull.ids, training=pull.batch is not None)
@@ -160,7 +169,7 @@ class ShardServer:
         if is_awaited or weights.wants_snapshot:
             self._wake.set()
         tensors = Codec.weight_tensors(pull, pulled) if pull and pulled else []
-        return chunks.encode(pb.ShardReply(push_ignored=is_ignored), tensors)
+        return chunks.Message(pb.ShardReply(push_ignored=is_ignored), tensors)
 
 
 def _weights_of(tenure: Tenure | None) -> ShardWeights | None:

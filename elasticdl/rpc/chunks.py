@@ -4,25 +4,37 @@ Chunks are encoded by hand, because protobuf would copy every tensor twice more 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from google.protobuf.message import Message
+from google.protobuf import message as protobuf
 
 CHUNK_BYTES = 4 << 20
 EXCHANGE_METHOD = "/elasticdl.Shard/Exchange"
 
 _PREFIX_BYTES = 8  # which keeps the tensors behind it aligned
-Header = TypeVar("Header", bound=Message)
+Header = TypeVar("Header", bound=protobuf.Message)
 
 
-def encode(header: Message, tensors: Sequence[np.ndarray]) -> Iterator[bytes]:
-    head = header.SerializeToString()
-    buffers = [memoryview(len(head).to_bytes(8, "little")), memoryview(head)]
-    buffers += [np.ascontiguousarray(tensor).reshape(-1).view(np.uint8).data for tensor in tensors]
+class Message(NamedTuple):
+    header: protobuf.Message
+    tensors: Sequence[np.ndarray] = ()
+
+
+def buffers_of(message: Message) -> list[memoryview]:
+    head = message.header.SerializeToString()
+    tensors = (np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in message.tensors)
+    return [
+        memoryview(len(head).to_bytes(8, "little")),
+        memoryview(head),
+        *(t.data for t in tensors),
+    ]
+
+
+def encode(message: Message) -> Iterator[bytes]:
     pieces: list[memoryview | bytes] = []
     size = 0
-    for buffer in buffers:
+    for buffer in buffers_of(message):
         while size + len(buffer) > CHUNK_BYTES:
             room = CHUNK_BYTES - size
             yield b"".join([_prefix(CHUNK_BYTES, last=False), *pieces, buffer[:room]])
@@ -41,8 +53,9 @@ def _prefix(size: int, last: bool) -> bytes:
 class Payload:
     """One received message. Tensors are views of it, taken in the order that they were sent."""
 
-    def __init__(self, data: memoryview) -> None:
-        self._data, self._offset = data, 0
+    def __init__(self, data: memoryview, alignment: int = 8, *, is_borrowed: bool = False) -> None:
+        self.is_borrowed = is_borrowed  # a later message will be written over it
+        self._data, self._offset, self._alignment = data, 0, alignment
 
     @classmethod
     def receive(cls, chunks: Iterator[bytes]) -> "Payload | None":
@@ -61,10 +74,12 @@ class Payload:
         size = int.from_bytes(self._take(8), "little")
         return header_type.FromString(bytes(self._take(size)))
 
-    def tensor(self, dtype: type[np.generic], count: int) -> np.ndarray:
-        return np.frombuffer(self._take(count * np.dtype(dtype).itemsize), dtype, count)
+    def tensor(self, dtype: type[np.generic], count: int, *, keep: bool = False) -> np.ndarray:
+        """With `keep`, it outlasts later messages."""
+        tensor = np.frombuffer(self._take(count * np.dtype(dtype).itemsize), dtype, count)
+        return tensor.copy() if keep and self.is_borrowed else tensor
 
     def _take(self, size: int) -> memoryview:
         start = self._offset
-        self._offset += size + -size % 8
+        self._offset += size + -size % self._alignment
         return self._data[start : start + size]

@@ -1,7 +1,8 @@
 """What a worker and a shard say to each other, to and from chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Codec:
 
     def encode_request(
         self, era: int, generation: int, push: Push | None, pull: Pull | None
-    ) -> Iterator[bytes]:
+    ) -> chunks.Message:
         header = pb.ShardRequest(era=era, generation=generation)
         tensors: list[np.ndarray] = []
         if push:
@@ -59,36 +60,35 @@ class Codec:
             for key, ids in pull.ids.items():
                 header.pull.tables.add(table=self._positions[key], ids=len(ids))
                 tensors.append(ids)
-        return chunks.encode(header, tensors)
+        return chunks.Message(header, tensors)
 
     def decode_request(
-        self, header: pb.ShardRequest, payload: chunks.Payload
+        self, header: pb.ShardRequest, payload: chunks.Payload, *, keep: bool
     ) -> tuple[Push | None, Pull | None]:
-        push = self._decode_push(header.push, payload) if header.HasField("push") else None
+        """With `keep`, the tensors outlast later messages."""
+        tensor = partial(payload.tensor, keep=keep)
+        push = self._decode_push(header.push, tensor) if header.HasField("push") else None
         if not header.HasField("pull"):
             return push, None
         pull = header.pull
-        ids = {
-            self._tables[entry.table].key: payload.tensor(np.int64, entry.ids)
-            for entry in pull.tables
-        }
+        ids = {self._tables[entry.table].key: tensor(np.int64, entry.ids) for entry in pull.tables}
         if pull.HasField("batch"):
             return push, Pull(ids, pull.dense, batch=pull.batch)
         return push, Pull(ids, pull.dense, barrier=pull.barrier)
 
-    def _decode_push(self, push: pb.Push, payload: chunks.Payload) -> Push:
-        dense = payload.tensor(np.float32, self._dense_size)
-        state = payload.tensor(np.float64, self._state_size)
+    def _decode_push(self, push: pb.Push, tensor: Callable[..., np.ndarray]) -> Push:
+        dense = tensor(np.float32, self._dense_size)
+        state = tensor(np.float64, self._state_size)
         tables = {}
         for entry in push.tables:
             table, count = self._tables[entry.table], entry.ids
-            ids = payload.tensor(np.int64, count)
-            values = payload.tensor(np.float32, count * table.dim).reshape(count, table.dim)
-            counts = payload.tensor(np.int32, count) if table.min_count > 1 else None
+            ids = tensor(np.int64, count)
+            values = tensor(np.float32, count * table.dim).reshape(count, table.dim)
+            counts = tensor(np.int32, count) if table.min_count > 1 else None
             texts = None
             if table.id_dtype == "string":
-                offsets = payload.tensor(np.int64, count + 1)
-                texts = Texts(offsets, payload.tensor(np.uint8, entry.text_bytes))
+                offsets = tensor(np.int64, count + 1)
+                texts = Texts(offsets, tensor(np.uint8, entry.text_bytes))
             tables[table.key] = RowGradients(ids, values, counts, texts)
         gradients = Gradients(push.records, push.learning_rate, dense, state, tables)
         return Push(push.batch, gradients, push.loss)

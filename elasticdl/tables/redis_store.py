@@ -82,7 +82,8 @@ class RedisStore:
             if not self._cache.is_whole and self._cache.misses(ids):
                 self._raise_failure()
                 if self._background_fetch is None or self._background_fetch.done():
-                    self._background_fetch = self._background.submit(self._fetch_quietly, ids)
+                    kept = {key: each.copy() for key, each in ids.items()}  # they may be borrowed
+                    self._background_fetch = self._background.submit(self._fetch_quietly, kept)
                 raise TableStoreBusyError(self._trouble or "fetching rows from Redis")
             yield
             self._cache.evict()

@@ -1,7 +1,7 @@
 """A worker's streams to the shards of one view: it splits requests, and joins the replies."""
 
 import queue
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import grpc
@@ -9,7 +9,7 @@ import numpy as np
 
 from elasticdl.job.layout import Layout
 from elasticdl.job.tensors import Gradients, Weights
-from elasticdl.rpc import chunks
+from elasticdl.rpc import chunks, mailbox
 from elasticdl.rpc import elasticdl_pb2 as pb
 from elasticdl.rpc.credentials import Credentials
 from elasticdl.rpc.exchange import Codec, Pull, Push
@@ -17,27 +17,35 @@ from elasticdl.worker.inbox import Inbox, OvertakenError
 
 BUSY_SECS = 0.02
 
+Part = tuple[Push | None, Pull | None]  # what one shard is asked
 Positions = dict[str, np.ndarray]  # by table: which of a pull's ids went to one shard
 
 
 class _Stream:
     def __init__(self, address: str, credentials: Credentials) -> None:
         self._channel = credentials.channel(address)
-        self._outbox: queue.SimpleQueue[Iterator[bytes] | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
         requests = (chunk for message in iter(self._outbox.get, None) for chunk in message)
         method = self._channel.stream_stream(chunks.EXCHANGE_METHOD)
         self._replies = method(requests, metadata=credentials.metadata)
+        self._mailbox: mailbox.Mailbox | None = None
+        self._has_answered = False
 
-    def send(self, message: Iterator[bytes]) -> None:
-        self._outbox.put(message)
+    def send(self, message: chunks.Message, *, may_borrow: bool) -> None:
+        box = self._mailbox if may_borrow else None
+        self._outbox.put(box.put(message) if box else chunks.encode(message))
 
     def receive(self) -> chunks.Payload:
         try:
-            payload = chunks.Payload.receive(self._replies)
+            payload = mailbox.receive(self._replies, self._mailbox)
         except grpc.RpcError as error:
             raise OvertakenError(f"a shard is out of reach ({error.code().name})") from None
         if payload is None:
             raise OvertakenError("a shard has closed the connection")
+        if not self._has_answered:
+            self._has_answered = True
+            if address := dict(self._replies.initial_metadata()).get(mailbox.METADATA_KEY):
+                self._mailbox = mailbox.accept(address)
         return payload
 
     def close(self) -> None:
@@ -50,8 +58,9 @@ class Request:
     """One that has been sent. Its reply must be taken before the next is sent."""
 
     pull: Pull | None
-    parts: list[tuple[Push | None, Pull | None]]  # by shard
+    parts: list[Part]  # by shard
     positions: list[Positions]
+    may_borrow: bool
 
 
 @dataclass(frozen=True)
@@ -75,28 +84,31 @@ class Shards:
             stream.close()
 
     def pull(self, pull: Pull) -> Weights:
-        weights = self.receive(self.send(None, pull)).weights
+        """These are the caller's to keep, and borrowed weights stay as they are."""
+        weights = self.receive(self.send(None, pull, may_borrow=False)).weights
         assert weights
         return weights
 
-    def send(self, push: Push | None, pull: Pull | None) -> Request:
-        request = self._split(push, pull)
-        for shard, part in enumerate(request.parts):
-            self._send(shard, *part)
+    def send(self, push: Push | None, pull: Pull | None, *, may_borrow: bool = True) -> Request:
+        """Weights that are borrowed last only until the next request that may borrow."""
+        request = Request(pull, *self._split(push, pull), may_borrow)
+        for shard in range(self._layout.shards):
+            self._send(shard, request)
         return request
 
     def receive(self, request: Request) -> Reply:
-        replies = [self._receive(shard, *part) for shard, part in enumerate(request.parts)]
+        replies = [self._receive(shard, request) for shard in range(self._layout.shards)]
         parts = [reply.weights for reply in replies if reply.weights]
         is_ignored = all(reply.push_ignored for reply in replies)
         return Reply(self._join(request, parts) if parts else None, is_ignored)
 
-    def _send(self, shard: int, push: Push | None, pull: Pull | None) -> None:
+    def _send(self, shard: int, request: Request) -> None:
         era, generation = self.view.era, self.view.generations[shard]
-        self._streams[shard].send(self._codecs[shard].encode_request(era, generation, push, pull))
+        message = self._codecs[shard].encode_request(era, generation, *request.parts[shard])
+        self._streams[shard].send(message, may_borrow=request.may_borrow)
 
-    def _receive(self, shard: int, push: Push | None, pull: Pull | None) -> Reply:
-        is_repeat = False
+    def _receive(self, shard: int, request: Request) -> Reply:
+        (_, pull), is_repeat = request.parts[shard], False
         try:
             while True:
                 payload = self._streams[shard].receive()
@@ -110,17 +122,17 @@ class Shards:
                 self._inbox.pause(BUSY_SECS)
                 if self._inbox.me.leaving:
                     raise OvertakenError("this worker is leaving")
-                self._send(shard, push, pull)
+                self._send(shard, request)
         finally:
             self._inbox.waiting_for = None
 
-    def _split(self, push: Push | None, pull: Pull | None) -> Request:
+    def _split(self, push: Push | None, pull: Pull | None) -> tuple[list[Part], list[Positions]]:
         layout = self._layout
         if layout.shards == 1:
-            return Request(pull, [(push, pull)], [])
+            return [(push, pull)], []
         pushed = self._group({k: r.ids for k, r in push.gradients.tables.items()} if push else {})
         pulled = self._group(pull.ids if pull else {})
-        parts: list[tuple[Push | None, Pull | None]] = []
+        parts: list[Part] = []
         for shard in range(layout.shards):
             push_part = pull_part = None
             if push:
@@ -137,7 +149,7 @@ class Shards:
                 ids = {key: pull.ids[key][at] for key, at in pulled[shard].items()}
                 pull_part = Pull(ids, pull.dense, pull.batch, pull.barrier)
             parts.append((push_part, pull_part))
-        return Request(pull, parts, pulled)
+        return parts, pulled
 
     def _group(self, ids: dict[str, np.ndarray]) -> list[Positions]:
         shards = self._layout.shards

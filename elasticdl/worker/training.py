@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from elasticdl.job.mode import Mode
-from elasticdl.job.tensors import Ids, Rows
+from elasticdl.job.tensors import Ids, Rows, Weights
 from elasticdl.rpc import elasticdl_pb2 as pb
 from elasticdl.rpc.exchange import Pull, Push
 from elasticdl.worker.inbox import Inbox, OvertakenError
@@ -41,16 +41,23 @@ def train(task: pb.Task, workshop: Workshop, shards: Shards, inbox: Inbox) -> No
     def fetch_rows(number: int, ids: Ids) -> Rows:
         return shards.pull(Pull(ids, dense=False, batch=number)).rows
 
+    def lasting(weights: Weights) -> Weights:
+        """Dense weights that serve several batches cannot stay borrowed."""
+        if pull_every == 1:
+            return weights
+        return replace(weights, dense=weights.dense.copy(), state=weights.state.copy())
+
     started = perf_counter()
     batch, count = prepare(task.first_batch)
     request = shards.send(None, Pull(batch.ids, dense=True, batch=task.first_batch))
     following, following_count = prepare(task.first_batch + 1)
     read = perf_counter()
-    weights = shards.receive(request).weights
+    pulled = shards.receive(request).weights
+    assert pulled
+    weights = lasting(pulled)
     inbox.count(read_seconds=read - started, pull_seconds=perf_counter() - read)
 
     for number in range(task.first_batch, task.end_batch):
-        assert weights
         started = perf_counter()
         with naming(place(number)):
             gradients, loss = replica.train(
@@ -87,5 +94,6 @@ def train(task: pb.Task, workshop: Workshop, shards: Shards, inbox: Inbox) -> No
         if reply.weights is None:
             raise OvertakenError("this worker is leaving")
         inbox.check()
-        weights = reply.weights if pulls_dense else replace(weights, rows=reply.weights.rows)
+        pulled = reply.weights
+        weights = lasting(pulled) if pulls_dense else replace(weights, rows=pulled.rows)
         (batch, count), (following, following_count) = (following, following_count), upcoming
