@@ -171,6 +171,10 @@ class Dispatcher:
             return []
         todo = BatchSet.span(0, training.limit) - done - self.held
         workers, tasks = len(idle) + len(self.leases), []
+        # A shard's word that a step is whole tends to outrun that of the worker who ended it.
+        finishing = training.share_out and sum(
+            not lease.batches - done for lease in self._training_leases()
+        )
         for position, worker in enumerate(idle):
             if not todo and (slow := self._overdue(self._training_leases(), now)):
                 todo = (slow.batches & BatchSet.span(0, training.limit)) - done
@@ -178,7 +182,7 @@ class Dispatcher:
                 break
             first, end = next(todo.runs())
             if training.share_out:
-                size = ceil_div(len(todo), len(idle) - position)
+                size = ceil_div(len(todo), len(idle) - position + finishing)
             else:  # smaller towards a barrier, so that the workers arrive together
                 size = min(self._usual_size(first, training), ceil_div(len(todo), workers))
             end = min(end, first + (self._batches_per_task or size), training.task_end(first))
