@@ -10,7 +10,7 @@ from benchmarks.harness.results import Result, at_least
 from benchmarks.workloads import ctr_data, ctr_shape
 from elasticdl.job.status import Status
 
-TABLE_BYTES = ctr_shape.ROWS * ctr_shape.ROW_BYTES
+TABLE_BYTES = ctr_shape.ROWS * (ctr_shape.ROW_BYTES + 29)  # in a cache: see docs/tables.md
 
 
 def measure(bench: Bench) -> Result:

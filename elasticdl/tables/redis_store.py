@@ -79,7 +79,7 @@ class RedisStore:
         """Never waits for Redis, since the caller holds up every other batch."""
         with self.lock:
             self._cache.require_room_for(ids)
-            if not self._cache.is_whole and self._cache.misses(ids):
+            if not self._cache.holds(ids):
                 self._raise_failure()
                 if self._background_fetch is None or self._background_fetch.done():
                     kept = {key: each.copy() for key, each in ids.items()}  # they may be borrowed

@@ -16,8 +16,9 @@ from elasticdl.job.tensors import Ids, Texts
 from elasticdl.tables.resident_rows import ResidentRows
 
 # Shares of the budget.
-_SNAPSHOT_AT = 0.4  # changed since the last capture
-_FULL_AT = 0.75  # pinned
+_SNAPSHOT_AT = 2 / 3  # changed since the last capture; each snapshot writes the hot rows again
+_FULL_AT = 0.9375  # pinned
+_PRELOAD_TO = 0.75
 _EVICT_TO = 0.875
 _MAX_STEP = 0.5
 
@@ -106,7 +107,7 @@ class RowCache:
     def wants_snapshot(self) -> bool:
         changed = sum(rows.pinned[rows.next_capture] * rows.row_bytes for rows in self.resident)
         is_filling = changed > _SNAPSHOT_AT * self.budget_bytes
-        return (is_filling and self._used_bytes > _FULL_AT * self.budget_bytes) or self.is_full
+        return (is_filling and not self.has_room_to_preload) or self.is_full
 
     @property
     def is_full(self) -> bool:
@@ -114,7 +115,7 @@ class RowCache:
 
     @property
     def has_room_to_preload(self) -> bool:
-        return self._used_bytes <= _FULL_AT * self.budget_bytes
+        return self._used_bytes <= _PRELOAD_TO * self.budget_bytes
 
     def require_room_for(self, ids: Ids) -> None:
         needed = sum(len(ids[key]) * rows.row_bytes for key in ids for rows in self._by_table[key])
@@ -138,6 +139,13 @@ class RowCache:
                 if is_missing.any():
                     missed.append((rows, wanted[is_missing]))
         return missed
+
+    def holds(self, ids: Ids) -> bool:
+        return self.is_whole or all(
+            rows.pool.find(wanted).min(initial=0) >= 0
+            for key, wanted in ids.items()
+            for rows in self._by_table[key]
+        )
 
     def admit(
         self, rows: CachedRows, ids: np.ndarray, present: np.ndarray, words: np.ndarray
