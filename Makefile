@@ -6,7 +6,7 @@ STUBS := elasticdl/rpc/elasticdl_pb2.py
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: manifests test-image docs setup stubs tools demo test test-quick lint bench soak
+.PHONY: manifests test-image docs setup stubs tools demo test test-quick lint bench soak soak-simulated
 
 setup: $(INSTALLED) $(STUBS)
 
@@ -69,6 +69,11 @@ bench: tools
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: tools
+	$(MAKE) --jobs 3 --keep-going soak-simulated soak-real-0 soak-real-25
+
+soak-simulated:
 	$(BIN)/python -m tests.simulator --seeds 20000
 	$(BIN)/python -m tests.simulator.mutations
-	$(BIN)/python -m tests.jobs.chaos --runs 50
+
+soak-real-%:
+	$(BIN)/python -m tests.jobs.chaos --runs 25 --first-seed $*

@@ -75,10 +75,10 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.runs):
-        print(f"seed {seed}: ", end="", flush=True)
+        print(f"seed {seed} starts", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             os.environ.update(ELASTICDL_HOME=f"{folder}/home", TF_CPP_MIN_LOG_LEVEL="3")
-            print(", ".join(run_once(seed, Path(folder))), "ok", flush=True)
+            print(f"seed {seed} passed:", ", ".join(run_once(seed, Path(folder))), flush=True)
 
 
 if __name__ == "__main__":

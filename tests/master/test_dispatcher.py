@@ -74,6 +74,17 @@ def test_a_step_is_shared_out_and_the_next_waits_until_every_shard_has_staged_it
     assert (rig.batches("a"), rig.batches("b")) == ((4, 6), (6, 8))
 
 
+def test_a_step_keeps_a_share_for_the_worker_whose_report_is_still_on_its_way():
+    rig = started("a", "b", grads_to_wait=4)
+    rig.finish("a")
+    rig.shard("server", 0, staged=[0, 4])
+    rig.decide()
+    assert (rig.batches("a"), rig.batches("b")) == ((4, 6), (2, 4))
+    rig.finish("b")
+    rig.decide()
+    assert (rig.batches("a"), rig.batches("b")) == ((4, 6), (6, 8))
+
+
 def test_no_task_crosses_the_end_of_an_epoch():
     rig = started("a", "b", "c", batches_per_task=5)
     assert [rig.batches(name) for name in "abc"] == [(0, 5), (5, 8), (8, 13)]

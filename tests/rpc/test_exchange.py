@@ -21,7 +21,7 @@ DENSE, STATE = np.float32([1, 2, 3, 4]), np.float64([5, 6])
 @pytest.mark.parametrize("excess", [-25, -24, -23, -17, -16, -15, 0, chunks.CHUNK_BYTES + 3])
 def test_tensors_cross_in_bounded_chunks_that_protobuf_can_read(excess):
     tensors = [np.resize(np.arange(251, dtype=np.uint8), chunks.CHUNK_BYTES + excess), STATE]
-    sent = list(chunks.encode(pb.ShardReply(busy="x"), tensors))
+    sent = list(chunks.encode(chunks.Message(pb.ShardReply(busy="x"), tensors)))
     parsed = [pb.Chunk.FromString(chunk) for chunk in sent]
     assert [chunk.last for chunk in parsed] == [False] * (len(sent) - 1) + [True]
     assert max(len(chunk.data) for chunk in parsed) <= chunks.CHUNK_BYTES
@@ -37,10 +37,10 @@ def test_tensors_cross_in_bounded_chunks_that_protobuf_can_read(excess):
 
 
 def through_the_wire(push, pull):
-    payload = chunks.Payload.receive(CODEC.encode_request(3, 4, push, pull))
+    payload = chunks.Payload.receive(chunks.encode(CODEC.encode_request(3, 4, push, pull)))
     header = payload.header(pb.ShardRequest)
     assert (header.era, header.generation) == (3, 4)
-    return CODEC.decode_request(header, payload)
+    return CODEC.decode_request(header, payload, keep=False)
 
 
 @pytest.mark.parametrize("texts", [[], [b""], [b"a", "é".encode(), b""]])
@@ -66,7 +66,7 @@ def test_weights_arrive_as_they_were(dense):
     pull = Pull({"item": np.int64([1]), "user": np.int64([2])}, dense, batch=0)
     rows = {"item": np.float32([[1]]), "user": np.float32([[2, 3, 4]])}
     weights = Weights(DENSE[: 4 * dense], STATE[: 2 * dense], rows)
-    reply = chunks.encode(pb.ShardReply(), Codec.weight_tensors(pull, weights))
+    reply = chunks.encode(chunks.Message(pb.ShardReply(), Codec.weight_tensors(pull, weights)))
     payload = chunks.Payload.receive(reply)
     payload.header(pb.ShardReply)
     assert repr(CODEC.decode_weights(pull, payload)) == repr(weights)
