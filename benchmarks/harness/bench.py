@@ -49,7 +49,7 @@ class Bench(contextlib.ExitStack):
         self.callback(contender.close)
         return contender
 
-    def race(self, contenders: Sequence[Contender], turn_secs: float = TURN_SECS) -> list[Speed]:
+    def race(self, contenders: Sequence[Contender]) -> list[Speed]:
         """Takes paused contenders. Each in turn has all the cores, in an order that rotates."""
         turns: list[list[tuple[float, float, float]]] = [[] for _ in contenders]
         for number in range(self.rounds):
@@ -58,7 +58,7 @@ class Bench(contextlib.ExitStack):
                 cpu_before = contender.cpu_seconds()
                 contender.resume()
                 start = time.monotonic()
-                time.sleep(turn_secs)
+                time.sleep(TURN_SECS)
                 end = time.monotonic()
                 contender.pause()
                 turns[index].append((start, end, contender.cpu_seconds() - cpu_before))

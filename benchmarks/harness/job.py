@@ -15,6 +15,7 @@ from elasticdl.job.status import Status
 
 ENDLESS_EPOCHS = 1000
 MB = 1e6
+OVER_TLS = {"listen": "127.0.0.1:0"}  # and so with no shared memory, as on Kubernetes
 _STAMPING = "\nfrom benchmarks.harness.stamps import stamping\n\nloss = stamping(loss)\n"
 _REPORT_SECS = 0.65  # for a ledger to reach the master, and then the status
 

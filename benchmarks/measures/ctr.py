@@ -1,14 +1,16 @@
 """The `ctr` workload beside its peers.
 
 ElasticDL has 2 workers and 1 parameter server, reads a Parquet file and writes snapshots. The peers
-train from ready-made batches in memory and save nothing. The ceiling updates no weights.
+train from ready-made batches in memory and save nothing. The ceiling updates no weights. On one
+machine ElasticDL's tensors go through shared memory. A second job, with `--listen`, sends them as
+between machines or pods: over gRPC, and with TLS, which ParameterServerStrategy does without.
 """
 
 import time
 
 from benchmarks.harness.bench import TURN_SECS, Bench, warmed
 from benchmarks.harness.contender import cpu_seconds
-from benchmarks.harness.job import MB, Job, peak_memory
+from benchmarks.harness.job import MB, OVER_TLS, Job, peak_memory
 from benchmarks.harness.results import Figure, Result, at_least, at_most
 from benchmarks.workloads import ctr_data, ctr_shape
 
@@ -16,6 +18,9 @@ from benchmarks.workloads import ctr_data, ctr_shape
 def measure(bench: Bench) -> Result:
     data = bench.ctr_file()
     job = bench.job("ElasticDL", ctr_data.MODEL, **ctr_data.flags(data))
+    remote = bench.job(
+        "ElasticDL, as between machines", ctr_data.MODEL, **ctr_data.flags(data), **OVER_TLS
+    )
     peers = [
         bench.peer("ParameterServerStrategy on tf_keras", "ctr_strategy", data),
         bench.peer("Keras 3 fit", "ctr_keras", data),
@@ -24,13 +29,14 @@ def measure(bench: Bench) -> Result:
     bare = bench.peer(
         "Forward and backward pass alone", "ctr_ceiling", data, bench.cores, trainers=bench.cores
     )
-    contenders = warmed(job, *peers, bare)
-    ours, strategy, keras, sparse, ceiling = speeds = bench.race(contenders)
+    contenders = warmed(job, remote, *peers, bare)
+    ours, over_tls, strategy, keras, sparse, ceiling = speeds = bench.race(contenders)
 
     job.resume()
     beyond_weights = peak_memory(job.ready("ps")[0]) - ctr_shape.ROWS * ctr_shape.ROW_BYTES
     figures = [
         at_least("`ctr` against ParameterServerStrategy", ours.against(strategy), "times", 2, 2.5),
+        at_least("The same, as between machines", over_tls.against(strategy), "times", None),
         at_least("`ctr` against Keras 3 `fit`", ours.against(keras), "times", 10, 15),
         at_least("`ctr` against tf_keras in one process", ours.against(sparse), "times", 0.8, 1.1),
         at_least("`ctr` against forward and backward alone", ours.against(ceiling), "%", 0.5, 0.65),

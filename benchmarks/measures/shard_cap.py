@@ -2,14 +2,14 @@
 
 Every shard hears from every batch, so this also caps a job. On two cores the workers cannot keep a
 server busy, so the figure is the batches that it serves per second of its own CPU time: the cap of
-a server that has one core to itself.
+a server that has one core to itself. Tensors travel as between machines, over gRPC with TLS.
 """
 
 import time
 
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.contender import cpu_seconds
-from benchmarks.harness.job import Job
+from benchmarks.harness.job import OVER_TLS, Job
 from benchmarks.harness.results import Result, at_least
 from benchmarks.workloads import ctr_data
 
@@ -17,7 +17,7 @@ ROUND_SECS = 1.5
 
 
 def measure(bench: Bench) -> Result:
-    flags = ctr_data.flags(bench.ctr_file())
+    flags = ctr_data.flags(bench.ctr_file()) | OVER_TLS
     tiny = ctr_data.MODEL.with_name("tiny.py")
     light = _caps(bench, bench.job("tiny", tiny, **flags | {"minibatch_size": 8}))
     heavy = _caps(bench, bench.job("ctr", ctr_data.MODEL, **flags))

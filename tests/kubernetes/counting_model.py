@@ -22,5 +22,6 @@ def transform(columns, mode):
     if "hog" in controls and stores["controls"].create("hog-was-here", b""):
         return b"x" * (4 << 30)
     if mode == "training" and "slow" in controls:
+        print("A batch at", time.time())
         time.sleep(1)
     return counting.transform(columns, mode)

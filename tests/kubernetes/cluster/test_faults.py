@@ -1,6 +1,7 @@
 """One default job, with its tables in Redis pods, through all that a cluster does to pods."""
 
 import json
+import re
 import signal
 import time
 from pathlib import Path
@@ -13,6 +14,8 @@ from tests.kubernetes.counting import CountingOnVolume
 from tests.kubernetes.harness import SLOT, pods_of, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
+
+OUTAGE_SECS = 20
 
 
 def test_every_record_counts_once_whatever_the_cluster_does(namespace):
@@ -95,15 +98,17 @@ def check_that_calls_need_the_token(namespace, run):
 def check_that_training_needs_no_api_server(run):
     """The test cluster has its own process ids, so this can only be its own server."""
     (server,) = (one for one in psutil.Process(1).children() if one.name() == "kube-apiserver")
-    before = run.progress()
     server.send_signal(signal.SIGSTOP)
     try:
-        time.sleep(20)
+        time.sleep(OUTAGE_SECS)
+        ended = time.time()
     finally:
         server.send_signal(signal.SIGCONT)
-    after = run.until(lambda s: s.time > before.time + 20, "a status after the outage")
+    run.until(lambda s: s.time > ended, "a status after the outage")
     assert "Cannot reach the cluster" in run.output
-    assert after.records_done > before.records_done
+    logs = b"".join(run.namespace.kubectl("logs", pod) for pod in run.ready("worker", 2))
+    times = map(float, re.findall(rb"A batch at ([\d.]+)", logs))
+    assert any(ended - OUTAGE_SECS / 2 < each < ended for each in times)
 
 
 def check_the_end(namespace, status, first_workers):
