@@ -246,5 +246,6 @@ class Driver:
         try:
             for name in sweep.garbage(store.list(snapshot_name.FOLDER)):
                 store.delete(name)
+            store.discard_abandoned_writes()
         except StorageError as error:
             log.warning("Cannot delete old snapshots: %s", error)

@@ -113,7 +113,10 @@ class S3Store(Store):
         for item in list(self._objects(prefix)):
             delete = functools.partial(_delete_key, self._bucket, item["Key"])
             self._run("delete", item["Key"][len(self._root) :], delete)
-        self._abort_uploads(prefix, older_than_secs=0)
+        self._abort_uploads(self._folder(prefix), older_than_secs=0)
+
+    def discard_abandoned_writes(self) -> None:
+        self._abort_uploads(self._root, ABANDONED_AFTER_SECS)
 
     def _put_if_absent(self, name: str, data: bytes) -> bool:
         writer, where = secrets.token_hex(16), self._object(name)
@@ -145,7 +148,8 @@ class S3Store(Store):
         self._creates_exclusively = True
 
     def _write_in_parts(self, name: str, parts: Iterator[bytes]) -> None:
-        self._abort_uploads("", ABANDONED_AFTER_SECS)
+        # The folder may be shared with other people, whose uploads are not ours to abort.
+        self._abort_uploads(self._object(name)["Key"], ABANDONED_AFTER_SECS, exact=True)
         writer = secrets.token_hex(16)
         started = self._call("write", name, "create_multipart_upload", Metadata={_WRITER: writer})
         call = functools.partial(self._call, "write", name, UploadId=started["UploadId"])
@@ -155,7 +159,7 @@ class S3Store(Store):
                 for n, part in enumerate(parts, 1)
             ]
         except StorageError:
-            raise  # the store is away; a later write aborts this upload
+            raise  # the store is away; this upload is discarded later, as abandoned
         except BaseException:
             with contextlib.suppress(StorageError):
                 call("abort_multipart_upload")
@@ -169,12 +173,14 @@ class S3Store(Store):
             if writer not in self._call("write", name, "head_object")["Metadata"].values():
                 raise
 
-    def _abort_uploads(self, prefix: str, older_than_secs: float) -> None:
+    def _abort_uploads(self, key_prefix: str, older_than_secs: float, exact: bool = False) -> None:
         """Frees the parts that killed writers left. Best effort: it needs extra permissions."""
         with contextlib.suppress(boto_errors.ClientError, boto_errors.BotoCoreError):
             client = self._client()
-            found = client.list_multipart_uploads(Bucket=self._bucket, Prefix=self._folder(prefix))
+            found = client.list_multipart_uploads(Bucket=self._bucket, Prefix=key_prefix)
             for upload in found.get("Uploads", []):
+                if exact and upload["Key"] != key_prefix:
+                    continue
                 began = upload["Initiated"].timestamp() if "Initiated" in upload else time.time()
                 if not older_than_secs or time.time() - began > older_than_secs:
                     client.abort_multipart_upload(

@@ -64,6 +64,9 @@ class Store(ABC):
         for name in self.list(prefix):
             self.delete(name)
 
+    def discard_abandoned_writes(self) -> None:  # noqa: B027 (most stores keep none)
+        """Frees what killed writers left, whoever they were: only for a folder that is all ours."""
+
     def list(self, prefix: str = "") -> builtins.list[str]:
         return [file.name for file in self.scan(prefix)]
 
