@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import itertools
 import tempfile
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -65,14 +64,13 @@ class FsspecStore(Store):
                 f"{self._scheme}:// cannot create a file exclusively, which a job directory "
                 f"needs. Give --job-dir a local path or an s3:// URL, not {self.url}."
             )
-        attempts = itertools.count()
 
         def put(path: str) -> bool:
-            is_retry = next(attempts) > 0
             try:
                 self._files.pipe_file(path, data, mode="create")
             except FileExistsError:
-                return is_retry and self._files.cat_file(path) == data
+                # Even on our first attempt: gcsfs repeats a request whose reply was lost.
+                return self._files.cat_file(path) == data
             return True
 
         return self._run("create", name, put)

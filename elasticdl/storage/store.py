@@ -49,7 +49,8 @@ class Store(ABC):
     def create(self, name: str, data: bytes) -> bool:
         """Writes the file, atomically and durably, unless the name is taken.
 
-        Of all callers that race for one name, exactly one gets True.
+        Of all callers that race for one name, exactly one gets True. They must write distinct
+        bytes, since after a lost reply a store may know its own file only by its content.
         """
 
     @abstractmethod

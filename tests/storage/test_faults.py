@@ -4,7 +4,9 @@ from datetime import UTC, datetime
 from unittest.mock import Mock
 
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
+from elasticdl.storage import open_store
 from elasticdl.storage.s3 import S3Store
 
 
@@ -35,3 +37,16 @@ def test_a_large_write_aborts_only_old_uploads_of_its_own_file(client):
     aborted.clear()
     store.discard_abandoned_writes()
     assert aborted == [0, 2, 3]
+
+
+def test_a_creator_wins_though_its_library_sent_the_request_twice(monkeypatch, tmp_path):
+    pipe = MemoryFileSystem.pipe_file
+
+    def twice(*arguments, **options):
+        pipe(*arguments, **options)
+        pipe(*arguments, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, "pipe_file", twice)
+    store = open_store(f"memory://{tmp_path.name}")
+    assert store.create("slot", b"mine")
+    assert not store.create("slot", b"theirs")
