@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import sys
 import tempfile
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -96,8 +97,21 @@ class FsspecStore(Store):
 
     def _run(self, verb: str, name: str, request: Callable[[str], T]) -> T:
         path, action = self._path(name), f"{verb} {self.url_of(name)}"
+
+        def attempt() -> T:
+            try:
+                return request(path)
+            except Exception as error:
+                if self._scheme not in ("http", "https"):
+                    raise
+                # fsspec calls a web page missing whatever kept it from getting the page.
+                cause = (isinstance(error, FileNotFoundError) and error.__cause__) or error
+                if _status(cause) in (404, 410):
+                    raise FileNotFoundError(errno.ENOENT, "No such file", path) from None
+                raise cause from None
+
         try:
-            return retried(action, lambda: request(path), _is_transient, PATIENCE_SECS)
+            return retried(action, attempt, _is_transient, PATIENCE_SECS)
         except (FileNotFoundError, StorageError):
             raise
         except Exception as error:  # each fsspec package raises its own types
@@ -111,6 +125,15 @@ def _info(name: str, details: dict[str, Any]) -> FileInfo:
     return FileInfo(name, details["size"], version)
 
 
-def _is_transient(error: Exception) -> bool:
+def _status(error: BaseException) -> int:
     status = getattr(error, "status", None) or getattr(error, "code", None)
-    return isinstance(error, ConnectionError | TimeoutError) or status in (429, 500, 502, 503, 504)
+    return status if isinstance(status, int) else 0
+
+
+def _is_transient(error: Exception) -> bool:
+    if (status := _status(error)) == 429 or (status // 100 == 5 and status != 501):
+        return True
+    kinds: tuple[type, ...] = (ConnectionError, TimeoutError)
+    if aiohttp := sys.modules.get("aiohttp"):  # optional, and loaded if the error is its own
+        kinds += (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError)
+    return isinstance(error, kinds) and "CERTIFICATE_VERIFY_FAILED" not in str(error)

@@ -1,11 +1,14 @@
 """Faults that the test S3 server cannot stage, on stand-ins."""
 
+import threading
 from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from unittest.mock import Mock
 
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
+from elasticdl.errors import StorageError
 from elasticdl.storage import open_store
 from elasticdl.storage.s3 import S3Store
 
@@ -50,3 +53,44 @@ def test_a_creator_wins_though_its_library_sent_the_request_twice(monkeypatch, t
     store = open_store(f"memory://{tmp_path.name}")
     assert store.create("slot", b"mine")
     assert not store.create("slot", b"theirs")
+
+
+@pytest.fixture
+def web():
+    """A store on a web server, and the replies that it gives before it gives good ones."""
+    replies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            reply = replies.pop(0) if replies else 200
+            if reply == "hang up":
+                return
+            self.send_response(200 if reply == "cut" else reply)
+            self.send_header("Content-Length", "4")
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(b"da" if reply == "cut" else b"data")
+
+        do_HEAD = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield open_store(f"http://127.0.0.1:{server.server_port}/folder"), replies
+        server.shutdown()
+
+
+@pytest.mark.parametrize("faults", [[503, 503], [200, "cut"], ["hang up"] * 4])
+def test_a_web_servers_brief_fault_is_ridden_out(web, faults):
+    store, replies = web
+    replies += faults
+    assert store.read("file") == b"data"
+    assert not replies
+
+
+def test_a_file_on_the_web_is_missing_only_if_the_server_says_so(web):
+    store, replies = web
+    replies += [404, 404, 410, 410, 403, 403]
+    assert not store.exists("file")
+    assert not store.exists("file")
+    with pytest.raises(StorageError, match=r"403.*credentials"):
+        store.exists("file")
