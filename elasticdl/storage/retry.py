@@ -1,6 +1,7 @@
 """Riding out an object store's outage, and saying so."""
 
 import logging
+import math
 import random
 import time
 from collections.abc import Callable
@@ -45,7 +46,7 @@ def retried(
     """Repeats `attempt` while it fails transiently. `action` reads like "read s3://a/b"."""
     request = _Request(action, time.monotonic())
     _in_flight[id(request)] = request
-    delay_secs = 0.1
+    delay_secs, deadline = 0.1, math.inf
     try:
         while True:
             try:
@@ -54,7 +55,9 @@ def retried(
                 if not is_transient(error):
                     raise
                 failure = str(error) or type(error).__name__
-                if time.monotonic() - request.started > patience_secs:
+                # From the first failure, since one slow attempt may outlast our patience.
+                deadline = min(deadline, time.monotonic() + patience_secs)
+                if time.monotonic() > deadline:
                     raise StorageError(
                         f"Cannot {action}, after trying for {patience_secs:.0f} s: {failure}. "
                         "Check that the store is up and reachable, then run the command again."

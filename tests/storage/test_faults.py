@@ -9,7 +9,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from elasticdl.errors import StorageError
-from elasticdl.storage import open_store
+from elasticdl.storage import open_store, retry
 from elasticdl.storage.s3 import S3Store
 
 
@@ -94,3 +94,17 @@ def test_a_file_on_the_web_is_missing_only_if_the_server_says_so(web):
     assert not store.exists("file")
     with pytest.raises(StorageError, match=r"403.*credentials"):
         store.exists("file")
+
+
+def test_patience_is_counted_from_the_first_failure(monkeypatch):
+    clock = Mock()
+    clock.monotonic.return_value = 0
+    monkeypatch.setattr(retry, "time", clock)
+
+    def slow():
+        clock.monotonic.return_value += 200
+        raise ConnectionResetError
+
+    with pytest.raises(StorageError, match="after trying for 120 s"):
+        retry.retried("write x", slow, lambda _: True, 120)
+    assert clock.monotonic.return_value == 400
