@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import botocore.config
 import botocore.exceptions as boto_errors
 import botocore.session
+import urllib3.exceptions as http_errors
 
 from elasticdl.errors import StorageError
 from elasticdl.storage.retry import PATIENCE_SECS, retried
@@ -39,7 +40,9 @@ _TRANSIENT_ERRORS = (
     boto_errors.HTTPClientError,
     boto_errors.IncompleteReadError,
     boto_errors.FlexibleChecksumError,
+    http_errors.SSLError,  # which botocore lets through in the middle of a download
 )
+_ERRORS = (boto_errors.ClientError, boto_errors.BotoCoreError, http_errors.HTTPError, ValueError)
 _TRANSIENT_CODES = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted"}
 _CREDENTIALS_FIX = (
     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (or AWS_PROFILE) to a user who may use "
@@ -216,7 +219,7 @@ class S3Store(Store):
             return retried(
                 f"{verb} {url}", lambda: request(self._client()), _is_transient, self._patience_secs
             )
-        except (boto_errors.ClientError, boto_errors.BotoCoreError, ValueError) as error:
+        except _ERRORS as error:
             if _code(error) in ("NoSuchKey", "404"):
                 raise FileNotFoundError(errno.ENOENT, "No such file", url) from None
             fix = _CREDENTIALS_FIX

@@ -7,6 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
+from urllib3.exceptions import DecodeError, SSLError
 
 from elasticdl.errors import StorageError
 from elasticdl.storage import open_store, retry
@@ -108,3 +109,13 @@ def test_patience_is_counted_from_the_first_failure(monkeypatch):
     with pytest.raises(StorageError, match="after trying for 120 s"):
         retry.retried("write x", slow, lambda _: True, 120)
     assert clock.monotonic.return_value == 400
+
+
+def test_a_download_that_breaks_in_tls_is_repeated(client):
+    body = Mock()
+    body.read.side_effect = [SSLError("bad record mac"), b"data", DecodeError("garbled")]
+    client.get_object.return_value = {"Body": body}
+    store = S3Store("s3://bucket")
+    assert store.read("file") == b"data"
+    with pytest.raises(StorageError, match="Cannot read s3://bucket/file: garbled"):
+        store.read("file")
