@@ -52,8 +52,14 @@ class Decision:
 
 def decide(memory: Memory, now: Measurement, least: int, most: int) -> Decision:
     before, memory = memory.before, replace(memory, before=None, strikes=_strikes(memory, now))
-    if before and before.joined == now.joined and before.workers != now.workers:
-        return _judge(memory, before, now, least, most)
+    if before and before.workers != now.workers:
+        if before.joined == now.joined:
+            return _judge(memory, before, now, least, most)
+        reason = (
+            f"going back to {_count(before.workers)} to measure again: the joined workers went "
+            f"from {before.joined} to {now.joined} during the trial"
+        )
+        return Decision(memory, before.workers, reason)
     for worker, strikes in memory.strikes.items():
         if strikes >= memory.allowed_strikes:
             memory = replace(memory, strikes={}, allowed_strikes=2 * memory.allowed_strikes)

@@ -47,6 +47,12 @@ def test_the_throughput_of_machines_that_join_is_not_credited_to_a_trial():
     assert statistics.mode(sizes) == 1
 
 
+def test_a_trial_that_joining_machines_spoil_is_undone_and_repeated():
+    sizes = sizes_over_time(lambda *_: 1, 1, joined=lambda time: time // WINDOW_SECS % 2)
+    assert sizes[:4] == [2, 1, 2, 1]
+    assert max(sizes) == 2
+
+
 def stragglers(batch_secs, windows):
     memory, found = Memory(), []
     for window in range(windows):
