@@ -139,12 +139,17 @@ def _choose_mode(options: dict[str, Any], ignored: dict[str, str]) -> list[str]:
         options.setdefault("backend", "local")
     elif strategy == "AllreduceStrategy" and "training_data" in options:
         workers = str(options.get("num_workers", 2)).rpartition(":")[2]
+        is_derived = "grads_to_wait" not in options
         options.setdefault("grads_to_wait", max(int(workers), 1) if workers.isdigit() else 1)
         options.pop("use_async", None)
-        notices.append(
-            "AllreduceStrategy runs as synchronous training on parameter servers: "
-            f"--grads-to-wait {options['grads_to_wait']}."
-        )
+        flag = f"--grads-to-wait {options['grads_to_wait']}"
+        notice = f"AllreduceStrategy runs as synchronous training on parameter servers: {flag}."
+        if is_derived:  # It is among the settings that make the job this job.
+            notice += (
+                " That follows from --num-workers: to resume this job with another number of "
+                f"workers, pass {flag} too."
+            )
+        notices.append(notice)
     elif strategy not in ("ParameterServerStrategy", "AllreduceStrategy"):
         raise InputError(
             "--distribution-strategy is ParameterServerStrategy, Local or AllreduceStrategy. "

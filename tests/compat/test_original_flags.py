@@ -26,7 +26,7 @@ from elasticdl.rpc.exchange import Pull, Push
         (
             {"distribution_strategy": "AllreduceStrategy", "num_workers": "4"},
             {"grads_to_wait": 4},
-            "--grads-to-wait 4",
+            "another number of workers, pass --grads-to-wait 4",
         ),
         ({"checkpoint_dir": "saved"}, {"job_dir": "saved"}, ""),
         ({"evaluation_steps": 0, "output": ""}, {"evaluation_steps": None, "output": None}, ""),
