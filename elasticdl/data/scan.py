@@ -1,8 +1,9 @@
 """The one pass over a source, which checks every record and transcodes where it must."""
 
+import contextlib
 import itertools
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -41,14 +42,26 @@ class Scan:
     def _make_parts(self, cache: Store | None) -> None:
         source = self.source
         layout = source.layout()
-        if cache is not None and layout is None:
-            self._transcode(cache)
-        elif (records := sum(map(len, self._batches()))) and layout:
+        with self._reading() as given:
+            batches = self._checked(given)
+            if cache is not None and layout is None:
+                return self._transcode(batches, cache)
+            records = sum(map(len, batches))
+        if records and layout:
             part = Part(layout=layout, files=source.files, records=records, origin=source.origin)
             self.parts.append(part.model_copy(update={"constants": source.constants}))
 
-    def _transcode(self, cache: Store) -> None:
-        batches = self._batches()
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[Iterator[pa.RecordBatch]]:
+        """A traceback keeps a paused source alive, and with it any lock that others wait for."""
+        given = self.source.batches(self.types, self.threads)
+        try:
+            yield given
+        finally:
+            if isinstance(given, Generator):
+                given.close()
+
+    def _transcode(self, batches: Iterator[pa.RecordBatch], cache: Store) -> None:
         pending = next(batches, None)
 
         def content(encoder: BlockEncoder) -> Iterator[bytes]:
@@ -79,10 +92,10 @@ class Scan:
             )
             first_row += encoder.records
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
+    def _checked(self, given: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """In the types that fit all the records so far, so that the schema seldom changes."""
         origin = self.source.origin
-        for batch in self.source.batches(self.types, self.threads):
+        for batch in given:
             if self.abandoned.is_set():
                 raise InterruptedError(f"Stopped reading {origin}.")
             if not len(batch):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -7,12 +8,13 @@ import pytest
 import tensorflow as tf
 
 from elasticdl.compat.modules import load_user_module
-from elasticdl.compat.readers import index_custom
+from elasticdl.compat.readers import Shard, _ShardSource, index_custom
 from elasticdl.data import Writer
 from elasticdl.data.columns import to_columns
+from elasticdl.data.index import index_sources
 from elasticdl.data.options import DataOptions
 from elasticdl.data.reader import open_reader
-from elasticdl.errors import InputError
+from elasticdl.errors import InputError, StorageError
 from elasticdl.job.code import Code, ModelRef
 from elasticdl.job.spec import Settings
 from elasticdl.model.module import UserModule
@@ -106,6 +108,15 @@ def test_a_custom_reader_gives_each_record_of_each_shard(tmp_path):
     assert columns["column_1"].dtype == np.float32
     with pytest.raises(InputError, match=r"says that a has 40 records.*gave 39"):
         read_all(Counting, "anything", tmp_path, short=1)
+
+
+def test_a_shard_that_cannot_be_cached_gives_up_its_turn(tmp_path):
+    (tmp_path / "file").touch()
+    turn, options = threading.Lock(), DataOptions()
+    source = _ShardSource(Counting("anything"), Shard("a", 0, 40), turn, options)
+    with pytest.raises(StorageError) as caught:
+        index_sources("anything", [source], options, str(tmp_path / "file" / "cache"))
+    assert not turn.locked(), caught  # while the error lives, as it does in a thread's future
 
 
 def test_the_recordio_reader_can_be_built_on(tmp_path):
