@@ -131,7 +131,9 @@ class _ShardSource(Source):
     def _columns(self, records: list[Any]) -> dict[str, pa.Array]:
         first = records[0]
         if isinstance(first, Mapping):
-            return {name: _array([record[name] for record in records]) for name in first}
+            self.is_sparse = True
+            keys = dict.fromkeys(itertools.chain.from_iterable(records))
+            return {key: _array([record.get(key) for record in records]) for key in keys}
         if isinstance(first, bytes | str) or not hasattr(first, "__len__"):
             return {RAW_COLUMN: _array(records)}
         kind = getattr(self._reader, "records_output_types", None)
@@ -148,8 +150,12 @@ class _ShardSource(Source):
 
 
 def _array(values: list[Any]) -> pa.Array:
-    is_tensor = isinstance(values[0], np.ndarray) and values[0].ndim > 1
-    return from_numpy(np.stack(values)) if is_tensor else pa.array(values)
+    first = next((value for value in values if value is not None), None)
+    if not isinstance(first, np.ndarray) or first.ndim <= 1:
+        return pa.array(values)
+    is_absent = np.array([value is None for value in values])
+    tensors = from_numpy(np.stack([value for value in values if value is not None]))
+    return tensors.take(pa.array(np.cumsum(~is_absent) - 1, mask=is_absent))
 
 
 def _typed(values: np.ndarray, kind: Any) -> pa.Array:

@@ -110,6 +110,18 @@ def test_a_custom_reader_gives_each_record_of_each_shard(tmp_path):
         read_all(Counting, "anything", tmp_path, short=1)
 
 
+def test_a_dict_record_may_leave_keys_out(tmp_path):
+    class Sparse(Counting):
+        def read_records(self, task):
+            for n in range(task.start, task.end):
+                yield {"n": n} | ({"rare": 2.0, "image": np.ones((2, 2))} if n == 3 else {})
+
+    columns = read_all(Sparse, "anything", tmp_path)
+    assert np.flatnonzero(columns["rare"] == 2).tolist() == [3]
+    assert np.isnan(columns["rare"]).sum() == 41
+    assert np.flatnonzero((columns["image"] == 1).all((1, 2))).tolist() == [3]
+
+
 def test_a_shard_that_cannot_be_cached_gives_up_its_turn(tmp_path):
     (tmp_path / "file").touch()
     turn, options = threading.Lock(), DataOptions()

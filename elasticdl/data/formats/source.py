@@ -16,7 +16,7 @@ class Source(ABC):
     """Records that can be read from first to last: usually one file."""
 
     format: ClassVar[str]
-    is_sparse: ClassVar[bool] = False  # whether a record may leave columns out
+    is_sparse = False  # whether a record may leave columns out
 
     def __init__(self, files: Sequence[DataFile], options: DataOptions) -> None:
         self.files = tuple(files)
