@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import keras
+
 from elasticdl.compat.readers import open_custom_reader
 from elasticdl.compat.schedule import LearningRateScheduler, PythonSchedule
 from elasticdl.errors import InputError
@@ -15,7 +17,7 @@ from elasticdl.model.module import UserModule, load_module
 from elasticdl.model.user_code import user_code
 
 _OUTPUTS = {"output", "outputs", "prediction", "predictions", "pred", "preds", "logits", "y_pred"}
-_LABELS = {"label", "labels", "target", "targets", "y", "y_true"}
+_LABELS = {"label", "labels", "target", "targets", "y_true"}
 
 
 def load_user_module(code: Code, settings: Settings) -> UserModule:
@@ -30,19 +32,35 @@ def _labels_first(given: Any) -> Any:
     """The early generation wrote `loss(output, labels)`."""
     if isinstance(given, Mapping):
         return {name: _labels_first(each) for name, each in given.items()}
-    if not inspect.isfunction(given):
-        return given
-    names = list(inspect.signature(given).parameters)
-    if len(names) < 2 or not (names[0] in _OUTPUTS or names[1] in _LABELS):
-        return given
-    if names[0] in _LABELS or names[1] in _OUTPUTS:  # as in (y_true, y)
+    if isinstance(given, list | tuple):
+        each = map(_labels_first, given)
+        return list(each) if isinstance(given, list) else tuple(each)
+    if not _takes_outputs_first(given):
         return given
 
     def swapped(labels: Any, predictions: Any) -> Any:
         return given(predictions, labels)
 
-    swapped.__name__ = given.__name__
+    swapped.__name__ = getattr(getattr(given, "func", given), "__name__", type(given).__name__)
     return swapped
+
+
+def _takes_outputs_first(given: Any) -> bool:
+    if not callable(given) or isinstance(given, type | keras.Loss | keras.Metric):
+        return False
+    try:
+        parameters = inspect.signature(given).parameters.values()
+    except (TypeError, ValueError):  # Some built-in callables have no signature.
+        return False
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    if len(names) < 2:
+        return False
+    first, second = names[:2]
+    # "y" is the label in (output, y), but the output in (y, labels) and (y_true, y).
+    labels = _LABELS if {first, second} & _LABELS else {"y"}
+    if first in labels or second in _OUTPUTS:
+        return False
+    return first in _OUTPUTS or second in labels
 
 
 def _with_step_schedule(module: UserModule) -> UserModule:

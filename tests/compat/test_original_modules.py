@@ -35,6 +35,8 @@ def loaded(source):
         ("output, labels", "outputs"),
         ("predictions, y", "outputs"),
         ("labels, predictions", "labels"),
+        ("y, labels", "outputs"),
+        ("y, y_pred", "labels"),
         ("y_true, y", "labels"),
         ("a, b", "labels"),
     ],
@@ -42,6 +44,19 @@ def loaded(source):
 def test_the_order_of_a_loss_comes_from_its_parameters_names(parameters, first):
     module = loaded(f"def loss({parameters}): return {parameters}")
     assert module.loss("labels", "outputs")[0] == first
+
+
+@pytest.mark.parametrize(
+    "wrapped", ["tf.function(early)", "partial(early, scale=2)", "Early()", "[early, 'mse']"]
+)
+def test_an_early_loss_is_recognised_inside_a_wrapper(wrapped):
+    module = loaded(
+        "import tensorflow as tf\nfrom functools import partial\n"
+        "def early(output, labels, scale=1): return output\n"
+        "class Early:\n    def __call__(self, output, labels): return output\n"
+        f"loss = {wrapped}"
+    )
+    assert tf.nest.flatten(module.loss)[0]("labels", "outputs") == "outputs"
 
 
 def test_the_scheduler_is_given_the_step(tmp_path):
