@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from elasticdl.data.names import find_name
 from elasticdl.errors import InputError
 from elasticdl.model import casting
 from elasticdl.model.casting import Locate
@@ -18,8 +19,8 @@ _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 class OnnxPredictor:
     """Columns go to the inputs of the same name, as in a job.
 
-    A lone input that matches no column gets the columns that the model was trained on, or for a
-    model from elsewhere, all of them but `kept`.
+    A lone input that the job fed with columns side by side gets those again. If there is no telling
+    how it was fed, and it matches no column, it gets all of them but `kept`.
     """
 
     def __init__(self, model: str, provider: str | None = None, kept: Sequence[str] = ()) -> None:
@@ -37,11 +38,13 @@ class OnnxPredictor:
         self._fixed_size = next((size for size in firsts if isinstance(size, int)), None)
         metadata = self._session.get_modelmeta().custom_metadata_map
         self._trained_on = json.loads(metadata.get(COLUMNS_KEY, "null"))
+        self._is_export = COLUMNS_KEY in metadata
+        self._is_transformed = TRANSFORMED_KEY in metadata
         self.provider: str = self._session.get_providers()[0]
         self.notices = [
             "The model was trained on what transform or feed gave, and an export holds neither: "
             "the data must already be in that form."
-        ] * (TRANSFORMED_KEY in metadata)
+        ] * self._is_transformed
 
     def predict(self, columns: Mapping[str, np.ndarray], locate: Locate) -> dict[str, np.ndarray]:
         inputs = {
@@ -62,15 +65,22 @@ class OnnxPredictor:
     ) -> np.ndarray:
         name = model_input.name
         dims = [size if isinstance(size, int) else None for size in model_input.shape[1:]]
-        if name in columns or len(self._inputs) > 1:
-            values = casting.column(columns, name, "the model has an input of that name")
+        if not self._trained_on and (name in columns or self._needs_own_column(dims)):
+            why = "the model has an input of that name"
+            values = casting.column(columns, name, why, "Add the column")
             what = f'column "{name}"'
             values = casting.cast(casting.pad_list(values, dims), dtype, what, locate)
             casting.require_present(values, what, locate)
         else:
-            names = self._trained_on or [name for name in columns if name not in self._kept]
+            kept = {find_name(each, columns) for each in self._kept}
+            names = self._trained_on or [each for each in columns if each not in kept]
             values, what = casting.side_by_side(columns, names, name, dtype, locate)
         return casting.reshape(values, dims, what) if model_input.shape else values
+
+    def _needs_own_column(self, dims: casting.Dims) -> bool:
+        # A vector that the user's code made had no column, and a CSV file can only spread it out.
+        may_be_spread = self._is_transformed and any(size != 1 for size in dims)
+        return len(self._inputs) > 1 or (self._is_export and not may_be_spread)
 
     def _run(self, inputs: dict[str, np.ndarray], locate: Locate) -> dict[str, np.ndarray]:
         try:

@@ -8,19 +8,22 @@ from onnx import TensorProto, helper
 
 from elasticdl.errors import InputError
 from elasticdl.model.onnx_predictor import OnnxPredictor
+from elasticdl.model.onnx_runtime import COLUMNS_KEY, TRANSFORMED_KEY
 
 COLUMNS = {"id": np.arange(5) + 100, "a": np.arange(5), "b": np.full(5, 0.5)}
+SAME = helper.make_node("Identity", ["x"], ["out"])
 
 
 def locate(index):
     return f"data.csv, row {index + 1}"
 
 
-def saved(folder, node, **shapes):
-    inputs = [helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in shapes.items()]
-    output = helper.make_tensor_value_info("out", TensorProto.FLOAT, None)
+def saved(folder, node, metadata=None, kind=TensorProto.FLOAT, **shapes):
+    inputs = [helper.make_tensor_value_info(n, kind, s) for n, s in shapes.items()]
+    output = helper.make_tensor_value_info("out", kind, None)
     graph = helper.make_graph([node], "model", inputs, [output])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 12)], ir_version=8)
+    helper.set_model_props(model, metadata or {})
     onnx.save(model, folder / "model.onnx")
     return str(folder / "model.onnx")
 
@@ -37,8 +40,23 @@ def test_columns_go_to_the_inputs_of_their_name(adder):
 
 def test_a_lone_input_with_a_fixed_batch_size_gets_the_columns_that_are_not_kept(tmp_path):
     node = helper.make_node("ReduceSum", ["x"], ["out"], axes=[1], keepdims=0)
-    predictor = OnnxPredictor(saved(tmp_path, node, x=[2, 2]), kept=["id"])
+    predictor = OnnxPredictor(saved(tmp_path, node, x=[2, 2]), kept=["ID"])
     assert predictor.predict(COLUMNS, locate)["out"].tolist() == [0.5, 1.5, 2.5, 3.5, 4.5]
+
+
+def test_an_exports_lone_input_is_fed_as_in_the_job(tmp_path):
+    def first_output(metadata, shape, columns):
+        predictor = OnnxPredictor(saved(tmp_path, SAME, metadata, x=shape))
+        return predictor.predict(columns, locate)["out"][0].tolist()
+
+    by_name = {COLUMNS_KEY: "null"}
+    transformed = by_name | {TRANSFORMED_KEY: "true"}
+    for metadata in (by_name, transformed):
+        with pytest.raises(InputError, match='Column "x" is not in the data'):
+            first_output(metadata, ["n"], {"a": COLUMNS["a"]})
+    assert first_output(transformed, ["n", 3], COLUMNS) == [100, 0, 0.5]
+    joined = {COLUMNS_KEY: '["b", "a"]'}
+    assert first_output(joined, ["n", 2], COLUMNS | {"x": COLUMNS["id"]}) == [0.5, 0]
 
 
 def test_bad_input_is_named(adder, tmp_path):
