@@ -176,8 +176,7 @@ class Dispatcher:
             not lease.batches - done for lease in self._training_leases()
         )
         for position, worker in enumerate(idle):
-            if not todo and (slow := self._overdue(self._training_leases(), now)):
-                todo = (slow.batches & BatchSet.span(0, training.limit)) - done
+            todo = todo or self._to_back_up(BatchSet.span(0, training.limit) - done, now)
             if not todo:
                 break
             first, end = next(todo.runs())
@@ -216,13 +215,30 @@ class Dispatcher:
     def _overdue(self, leases: Sequence[Lease], now: float) -> Lease | None:
         """A slow worker's task, for an idle one to do too. Being wrong only costs compute."""
         for lease in leases:
-            size = lease.task.end_batch - lease.task.first_batch
-            expected_secs = self._batch_secs.get(lease.task.kind, 0.0) * size
-            allowed_secs = OVERDUE_FACTOR * expected_secs + OVERDUE_GRACE_SECS
-            if expected_secs and not lease.has_backup and now - lease.started_at > allowed_secs:
+            if not lease.has_backup and self._is_overdue(lease, now):
                 lease.has_backup = True
                 return lease
         return None
+
+    def _to_back_up(self, wanted: BatchSet, now: float) -> BatchSet:
+        """A slow worker's batches that no prompt one has: a backup may have taken only some."""
+        slow = []
+        for lease in self._training_leases():
+            if self._is_overdue(lease, now):
+                slow.append(lease)
+            else:
+                wanted.remove(lease.task.first_batch, lease.task.end_batch)
+        for lease in slow:
+            if batches := lease.batches & wanted:
+                lease.has_backup = True
+                return batches
+        return BatchSet()
+
+    def _is_overdue(self, lease: Lease, now: float) -> bool:
+        size = lease.task.end_batch - lease.task.first_batch
+        expected_secs = self._batch_secs.get(lease.task.kind, 0.0) * size
+        allowed_secs = OVERDUE_FACTOR * expected_secs + OVERDUE_GRACE_SECS
+        return expected_secs > 0 and now - lease.started_at > allowed_secs
 
     def _hand_out(self, worker: Worker, template: pb.Task, now: float) -> pb.Task:
         self._task_count += 1

@@ -48,6 +48,21 @@ def test_an_idle_worker_backs_up_a_slow_one_once_and_the_loser_is_called_off():
     assert rig.batches("slow") is None
 
 
+def test_all_of_a_hung_workers_task_is_backed_up_though_it_takes_several_tasks():
+    rig = started("hung", "idle", batches_per_epoch=40, epochs=1)
+    for name in ("hung", "idle"):
+        rig.finish(name, seconds=0.1)
+    rig.decide()
+    hung, done = range(*rig.batches("hung")), set()
+    while rig.batches("idle") or rig.batches("hung"):
+        assert rig.now < 60
+        if rig.batches("idle"):
+            done.update(range(*rig.batches("idle")))
+            rig.finish("idle", seconds=0.1)
+        rig.decide(0.5)
+    assert len(hung) > 2 and set(hung) <= done
+
+
 def test_what_a_replaced_server_had_applied_is_handed_out_again_in_the_new_view():
     rig = started("w", batches_per_task=4)
     rig.finish("w")
