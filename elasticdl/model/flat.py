@@ -16,7 +16,7 @@ class Flat:
         self.size = sum(self.sizes)
 
     def assign(self, vector: tf.Tensor | np.ndarray) -> None:
-        start = 0
+        start, vector = 0, tf.convert_to_tensor(vector)  # once, not for each slice
         for variable, size in zip(self.variables, self.sizes, strict=True):
             part = tf.slice(vector, [start], [size])  # shares memory more often than tf.split
             value = tf.cast(tf.reshape(part, variable.shape), variable.dtype)

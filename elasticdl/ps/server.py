@@ -1,6 +1,5 @@
 """The threads around a ShardHost: gRPC handlers, chores, and the line to the master."""
 
-import contextlib
 import logging
 import os
 import threading
@@ -130,18 +129,16 @@ class ShardServer:
 
     def _exchange(self, requests: Iterator[bytes], call: grpc.ServicerContext) -> Iterator[bytes]:
         is_one_machine = self._process.credentials.certificate is None
-        with mailbox.offered() if is_one_machine else contextlib.nullcontext() as box:
-            call.send_initial_metadata(((mailbox.METADATA_KEY, box.address),) if box else ())
-            while payload := mailbox.receive(requests, box):
-                try:
-                    reply = self._answer(payload)
-                except RefusedError as error:
-                    yield from chunks.encode(chunks.Message(pb.ShardReply(refusal=str(error))))
-                except TableStoreBusyError as error:
-                    self._wake.set()
-                    yield from chunks.encode(chunks.Message(pb.ShardReply(busy=str(error))))
-                else:  # It goes back the way that the request came.
-                    yield from (box.put if box and payload.is_borrowed else chunks.encode)(reply)
+        return mailbox.converse(requests, call, self._reply_to, may_share=is_one_machine)
+
+    def _reply_to(self, payload: chunks.Payload) -> chunks.Message:
+        try:
+            return self._answer(payload)
+        except RefusedError as error:
+            return chunks.Message(pb.ShardReply(refusal=str(error)))
+        except TableStoreBusyError as error:
+            self._wake.set()
+            return chunks.Message(pb.ShardReply(busy=str(error)))
 
     def _answer(self, payload: chunks.Payload) -> chunks.Message:
         header = payload.header(pb.ShardRequest)

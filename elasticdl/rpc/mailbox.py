@@ -11,7 +11,9 @@ import mmap
 import os
 import secrets
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+
+import grpc
 
 from elasticdl.rpc import chunks
 from elasticdl.rpc import elasticdl_pb2 as pb
@@ -55,6 +57,28 @@ def receive(stream: Iterator[bytes], mailbox: Mailbox | None) -> chunks.Payload 
     if mailbox and first == _NOTICE:
         return mailbox.take()
     return chunks.Payload.receive(itertools.chain([first], stream))
+
+
+def converse(
+    requests: Iterator[bytes],
+    call: grpc.ServicerContext,
+    answer: Callable[[chunks.Payload], chunks.Message],
+    *,
+    may_share: bool,
+) -> Iterator[bytes]:
+    """A server's side of a stream. Tensors go back the way that the request came.
+
+    A bare reply stays out of the mailbox, since a request that is sent again may be made of the
+    weights that are in it.
+    """
+    with offered() if may_share else contextlib.nullcontext() as mailbox:
+        call.send_initial_metadata(((METADATA_KEY, mailbox.address),) if mailbox else ())
+        while request := receive(requests, mailbox):
+            reply = answer(request)
+            if mailbox and request.is_borrowed and reply.tensors:
+                yield from mailbox.put(reply)
+            else:
+                yield from chunks.encode(reply)
 
 
 @contextlib.contextmanager

@@ -39,6 +39,7 @@ class _Stream:
         try:
             payload = mailbox.receive(self._replies, self._mailbox)
         except grpc.RpcError as error:
+            error.__traceback__ = None  # the call is its own error, so this would keep the mailbox
             raise OvertakenError(f"a shard is out of reach ({error.code().name})") from None
         if payload is None:
             raise OvertakenError("a shard has closed the connection")

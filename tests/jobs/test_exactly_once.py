@@ -13,12 +13,17 @@ from tests.jobs.harness import command, elasticdl, pids_of, wait_until
 pytestmark = pytest.mark.slow
 
 
+def has_mailbox(pid):
+    return any("memfd:elasticdl" in each.path for each in psutil.Process(pid).memory_maps())
+
+
 def test_through_lost_workers(jobs, tmp_path):
     counting = Counting(tmp_path)
     run = counting.start(jobs)
     run.ready("worker", 3)
     others = run.ready("ps", 2) + run.ready("master")
     run.progress()
+    assert any(map(has_mailbox, run.ready("worker", 3)))
 
     for number in (signal.SIGKILL, signal.SIGTERM):
         before = run.ready("worker", 3)

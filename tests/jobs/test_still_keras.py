@@ -18,7 +18,7 @@ RECORDS = 16 * 25 + 5
 
 @pytest.mark.parametrize(
     "options",
-    [{"num_workers": 1, "num_ps": 2}, {"num_workers": 3, "num_ps": 2, "grads_to_wait": 4}],
+    [{"num_workers": 1, "num_ps": 1}, {"num_workers": 3, "num_ps": 2, "grads_to_wait": 4}],
     ids=["one worker", "synchronous, at four times the batch"],
 )
 def test_a_job_matches_fit_on_the_same_batches(tmp_path, options):
