@@ -12,6 +12,7 @@ from tensorflow.python.ops import lookup_ops
 from elasticdl.errors import InputError
 from elasticdl.model.onnx_runtime import (
     COLUMNS_KEY,
+    LAYERS_KEY,
     TRANSFORMED_KEY,
     as_text,
     import_for_onnx,
@@ -71,7 +72,8 @@ def write(
             "transform(columns, mode), or export with --format savedmodel. For hashed ids, "
             "elasticdl.Embedding takes them as they are."
         )
-    metadata = {COLUMNS_KEY: json.dumps(endpoint.columns)}
+    layers = dict(zip(endpoint.signature.names, endpoint.signature.layer_names or (), strict=False))
+    metadata = {COLUMNS_KEY: json.dumps(endpoint.columns), LAYERS_KEY: json.dumps(layers)}
     metadata |= {TRANSFORMED_KEY: "true"} if endpoint.is_transformed else {}
     onnx.helper.set_model_props(model, metadata)
     onnx.save(model, output)

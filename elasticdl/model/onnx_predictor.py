@@ -10,7 +10,13 @@ from elasticdl.data.names import find_name
 from elasticdl.errors import InputError
 from elasticdl.model import casting
 from elasticdl.model.casting import Locate
-from elasticdl.model.onnx_runtime import COLUMNS_KEY, TRANSFORMED_KEY, as_text, open_session
+from elasticdl.model.onnx_runtime import (
+    COLUMNS_KEY,
+    LAYERS_KEY,
+    TRANSFORMED_KEY,
+    as_text,
+    open_session,
+)
 from elasticdl.storage import is_url, open_store, split_url
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
@@ -32,12 +38,14 @@ class OnnxPredictor:
         self._kept = kept
         self._inputs = self._session.get_inputs()
         self._dtypes = [_dtype(each) for each in self._inputs]
-        self.text_names = [each.name for each in self._inputs if each.type == "tensor(string)"]
         self._outputs = [each.name for each in self._session.get_outputs()]
         firsts = {each.shape[0] for each in self._inputs if each.shape}
         self._fixed_size = next((size for size in firsts if isinstance(size, int)), None)
         metadata = self._session.get_modelmeta().custom_metadata_map
         self._trained_on = json.loads(metadata.get(COLUMNS_KEY, "null"))
+        self._layers: dict[str, str] = json.loads(metadata.get(LAYERS_KEY, "{}"))
+        texts = [each.name for each in self._inputs if each.type == "tensor(string)"]
+        self.text_names = texts + [self._layers[name] for name in texts if name in self._layers]
         self._is_export = COLUMNS_KEY in metadata
         self._is_transformed = TRANSFORMED_KEY in metadata
         self.provider: str = self._session.get_providers()[0]
@@ -64,6 +72,8 @@ class OnnxPredictor:
         self, model_input: Any, dtype: np.dtype, columns: Mapping[str, np.ndarray], locate: Locate
     ) -> np.ndarray:
         name = model_input.name
+        if name not in columns and self._layers.get(name, name) in columns:
+            name = self._layers[name]
         dims = [size if isinstance(size, int) else None for size in model_input.shape[1:]]
         if not self._trained_on and (name in columns or self._needs_own_column(dims)):
             why = "the model has an input of that name"

@@ -11,6 +11,7 @@ from elasticdl.errors import InputError
 CPU = "CPUExecutionProvider"
 # In the metadata of an export: how the job fed the model.
 COLUMNS_KEY, TRANSFORMED_KEY = "elasticdl.v1.columns", "elasticdl.v1.transformed"
+LAYERS_KEY = "elasticdl.v1.layers"  # each input's `keras.Input`, whose name finds a column too
 _SUFFIX = "ExecutionProvider"
 
 

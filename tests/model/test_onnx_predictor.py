@@ -59,6 +59,20 @@ def test_an_exports_lone_input_is_fed_as_in_the_job(tmp_path):
     assert first_output(joined, ["n", 2], COLUMNS | {"x": COLUMNS["id"]}) == [0.5, 0]
 
 
+def test_an_export_finds_a_column_by_its_input_layers_name(tmp_path):
+    import keras
+
+    from elasticdl.model import onnx_file
+    from elasticdl.model.serving import DEFAULT, Endpoint
+    from elasticdl.model.signature import Signature
+
+    a, b = keras.Input((1,), name="a"), keras.Input((1,), name="b")
+    model = keras.Model({"first": a, "second": b}, keras.layers.Subtract(name="out")([a, b]))
+    path = str(tmp_path / "model.onnx")
+    onnx_file.write({DEFAULT: Endpoint(model, Signature.declared_by(model))}, {}, path)
+    assert OnnxPredictor(path).predict(COLUMNS, locate)["out"][:2].tolist() == [[-0.5], [0.5]]
+
+
 def test_bad_input_is_named(adder, tmp_path):
     with pytest.raises(InputError, match=r'no provider "tpu".*CPUExecutionProvider'):
         OnnxPredictor(adder, "tpu")
