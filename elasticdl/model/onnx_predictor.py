@@ -17,7 +17,7 @@ from elasticdl.model.onnx_runtime import (
     as_text,
     open_session,
 )
-from elasticdl.storage import is_url, open_store, split_url
+from elasticdl.storage import is_url, normalize_url, open_store, split_url
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 
@@ -30,11 +30,7 @@ class OnnxPredictor:
     """
 
     def __init__(self, model: str, provider: str | None = None, kept: Sequence[str] = ()) -> None:
-        source: str | bytes = model  # From a path, it finds weights that are in other files.
-        if is_url(model):
-            folder, name = split_url(model)
-            source = open_store(folder).read(name)
-        self._session = open_session(source, provider, model)
+        self._session = open_session(_source(model), provider, model)
         self._kept = kept
         self._inputs = self._session.get_inputs()
         self._dtypes = [_dtype(each) for each in self._inputs]
@@ -56,7 +52,7 @@ class OnnxPredictor:
 
     def predict(self, columns: Mapping[str, np.ndarray], locate: Locate) -> dict[str, np.ndarray]:
         inputs = {
-            each.name: as_text(self._fitted(each, dtype, columns, locate))
+            each.name: _decoded(self._fitted(each, dtype, columns, locate), each.name, locate)
             for each, dtype in zip(self._inputs, self._dtypes, strict=True)
         }
         size, records = self._fixed_size, len(next(iter(columns.values())))
@@ -105,6 +101,30 @@ class OnnxPredictor:
             else:
                 outputs[name] = np.asarray(result)
         return outputs
+
+
+def _source(model: str) -> str | bytes:
+    """A path if it has one, from which ONNX Runtime finds weights that are in other files."""
+    url = normalize_url(model)
+    folder, name = split_url(url)
+    store = open_store(folder)
+    if not store.exists(name):
+        raise InputError(
+            f"There is no file {url}. Correct the name, or make the model with "
+            "`elasticdl export JOB --format onnx`."
+        )
+    return store.read(name) if is_url(url) else url
+
+
+def _decoded(values: np.ndarray, name: str, locate: Locate) -> np.ndarray:
+    try:
+        return as_text(values)
+    except UnicodeDecodeError as error:
+        row = next(at[0] for at, value in np.ndenumerate(values) if value == error.object)
+        raise InputError(
+            f'{locate(row)}: the input "{name}" gets {error.object!r:.80}, but ONNX takes only '
+            "UTF-8 text. Mend the value, or predict with the job instead of its .onnx file."
+        ) from None
 
 
 def _dtype(model_input: Any) -> np.dtype:

@@ -85,6 +85,19 @@ def test_bad_input_is_named(adder, tmp_path):
         OnnxPredictor(str(tmp_path / "text.onnx"))
 
 
+def test_a_model_may_be_a_url_and_a_missing_one_is_named(adder, tmp_path):
+    assert OnnxPredictor(f"file://{adder}").predict(COLUMNS, locate)["out"][0] == 0.5
+    for absent in ("memory://models/absent.onnx", str(tmp_path / "absent.onnx")):
+        with pytest.raises(InputError, match=f"no file {absent}. Correct"):
+            OnnxPredictor(absent)
+
+
+def test_bytes_that_are_not_text_are_located(tmp_path):
+    predictor = OnnxPredictor(saved(tmp_path, SAME, kind=TensorProto.STRING, x=["n", 1]))
+    with pytest.raises(InputError, match=r'row 2: the input "x".*UTF-8'):
+        predictor.predict({"x": np.array([b"fine", b"\xff\x00"], object)}, locate)
+
+
 def test_it_imports_no_tensorflow(adder):
     code = (
         "import sys; from elasticdl.model.onnx_predictor import OnnxPredictor; "
