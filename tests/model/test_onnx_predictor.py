@@ -59,6 +59,7 @@ def test_an_exports_lone_input_is_fed_as_in_the_job(tmp_path):
     assert first_output(joined, ["n", 2], COLUMNS | {"x": COLUMNS["id"]}) == [0.5, 0]
 
 
+@pytest.mark.filterwarnings("ignore:When providing `inputs` as a dict")
 def test_an_export_finds_a_column_by_its_input_layers_name(tmp_path):
     import keras
 
