@@ -8,6 +8,7 @@ from elasticdl.errors import DamagedFileError, InputError
 from elasticdl.job.code import Code
 from elasticdl.job.discovery import Discovery
 from elasticdl.job.record import JobRecord, ShardRecord
+from elasticdl.job.resumption import require_same_job
 from elasticdl.job.spec import JobSpec
 from elasticdl.job.status import Status
 from elasticdl.job.value import Document
@@ -107,17 +108,10 @@ class JobDirectory:
         stored, record = self.spec(), self.master_log().newest()
         if record is None or record.facts is None:
             return spec  # it never got as far as training
-        if differences := spec.differences(stored):
-            raise InputError(
-                f"{self.store.url} holds a job with other settings: {'; '.join(differences)}.\n"
-                "Use another --job-name or --job-dir, or remove it with `elasticdl delete`."
-            )
-        if spec.code_digest != stored.code_digest and not force:
-            raise InputError(
-                f"The model's code has changed since the job in {self.store.url} began.\n"
-                f"To carry on with the new code, run `elasticdl resume --force {stored.name}`. "
-                "To start afresh, use another --job-name or --job-dir."
-            )
+        job, chosen_by = f"in {self.store.url}", "--job-name or --job-dir"
+        require_same_job(
+            spec, stored, force=force, job=job, handle=stored.name, chosen_by=chosen_by
+        )
         return spec.replace(onednn=stored.onednn)
 
     def _read(self, name: str, document_type: type[AnyDocument]) -> AnyDocument:

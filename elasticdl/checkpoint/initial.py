@@ -34,8 +34,6 @@ def write_initial(
     state: np.ndarray,
     rows: Mapping[str, Chunks] | None = None,
     slots: Mapping[str, Mapping[str, Any]] | None = None,
-    *,
-    note: str = "",
 ) -> None:
     """Writes the state at batch 0, streaming `rows`, whose ids may come in any order.
 
@@ -77,7 +75,6 @@ def write_initial(
         dense=(0, model.dense_size),
         state=(0, model.state_size),
         lineages=(Lineage(partitions=tuple(range(partitions)), version=new_version()),),
-        note=note,
     )
     write_snapshot(store, name, header, pieces())
 

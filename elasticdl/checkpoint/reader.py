@@ -68,10 +68,6 @@ class CheckpointReader:
             for ids, words, texts in self._chain.records(row_set, partition)
         )
 
-    def row_count(self, table_key: str) -> int:
-        """Reads the whole table, since deltas overlap and rows expire."""
-        return sum(len(chunk.ids) for chunk in self.rows(table_key))
-
     def sha256(self) -> str:
         """Of the dense vector, the state vector and each table's ids and values."""
         digest = hashlib.sha256()

@@ -255,7 +255,3 @@ class SnapshotFile:
             raise self.damaged("fails the checksum of its header")
         header = Header.decode(footer[:header_bytes], self.name)
         return header, np.frombuffer(footer[header_bytes:], _INDEX)
-
-
-def read_note(store: Store, name: str) -> str:
-    return SnapshotFile(store, name).header.note

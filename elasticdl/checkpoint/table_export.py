@@ -1,6 +1,5 @@
 """Writes a table's ids and vectors as Parquet, without holding the table."""
 
-import io
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -9,6 +8,7 @@ import pyarrow.parquet as pq
 from elasticdl.checkpoint.reader import CheckpointReader, RowChunk
 from elasticdl.errors import InputError
 from elasticdl.storage import normalize_url, open_store, split_url
+from elasticdl.storage.spool import Spool
 
 _ROW_GROUP_BYTES = 1 << 25
 
@@ -23,35 +23,17 @@ def export_table(reader: CheckpointReader, key: str, output_url: str) -> int:
 
     def pieces() -> Iterator[bytes]:
         nonlocal rows
-        sink = _Sink()
-        with pq.ParquetWriter(sink, schema, use_dictionary=False) as writer:
+        spool = Spool()
+        with pq.ParquetWriter(spool, schema, use_dictionary=False) as writer:
             for group in _row_groups(_batch(chunk, schema, key) for chunk in chunks):
                 writer.write_table(group, row_group_size=len(group))
                 rows += len(group)
-                yield from sink.drain()
-        yield from sink.drain()
+                yield from spool.drain()
+        yield from spool.drain()
 
     folder, name = split_url(normalize_url(output_url))
     open_store(folder).write(name, pieces())
     return rows
-
-
-class _Sink(io.RawIOBase):
-    """Lets a writer that pushes feed a store that pulls."""
-
-    def __init__(self) -> None:
-        self._pieces: list[bytes] = []
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: bytes) -> int:  # type: ignore[override]
-        self._pieces.append(bytes(data))
-        return len(data)
-
-    def drain(self) -> list[bytes]:
-        pieces, self._pieces = self._pieces, []
-        return pieces
 
 
 def _batch(chunk: RowChunk, schema: pa.Schema, key: str) -> pa.RecordBatch:

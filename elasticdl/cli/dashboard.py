@@ -10,6 +10,7 @@ from elasticdl.cli.flags import JobArgument, with_flags
 from elasticdl.client.finding import find_job
 from elasticdl.client.kubernetes.options import ClusterOptions
 from elasticdl.client.outputs import output_file
+from elasticdl.job.addresses import LOOPBACK
 from elasticdl.storage import open_store, split_url
 
 app = typer.Typer()
@@ -20,7 +21,7 @@ app = typer.Typer()
 def dashboard(
     job: JobArgument,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, help="On 127.0.0.1.", show_default="any free one")
+        int, typer.Option(min=0, max=65535, help=f"On {LOOPBACK}.", show_default="any free one")
     ] = 0,
     output: Annotated[
         str | None, typer.Option(metavar="FILE.html", help="Save the page, and serve nothing.")

@@ -7,8 +7,9 @@ import typer
 
 import elasticdl
 from elasticdl.cli.flags import with_flags
+from elasticdl.client.display import say
 from elasticdl.client.flags import given
-from elasticdl.client.kubernetes.backend import open_docker, say
+from elasticdl.client.kubernetes.backend import open_docker
 from elasticdl.client.kubernetes.options import BuildOptions, DockerOptions
 from elasticdl.errors import InputError
 from elasticdl.launch.images import init_zoo

@@ -21,6 +21,10 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
 class Display:
     """Shows nothing."""
 
@@ -37,7 +41,7 @@ class PlainDisplay(Display):
         self._is_reason_printed = False
 
     def say(self, text: str) -> None:
-        print(printable(text), file=sys.stderr, flush=True)
+        say(text)
 
     def show(self, status: Status) -> None:
         for event in self._news(status):

@@ -4,7 +4,6 @@ import contextlib
 import secrets
 import signal
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import elasticdl
 from elasticdl.checkpoint.directory import CODE_FILE, JobDirectory
-from elasticdl.client.display import printable
+from elasticdl.client.display import say
 from elasticdl.data.copies import compare
 from elasticdl.errors import InputError, JobFailedError
 from elasticdl.job.instances import Phase
@@ -157,4 +156,4 @@ def _refused(reason: str) -> InputError:
 
 def _say(text: str) -> None:
     with contextlib.suppress(OSError):  # the terminal may be gone
-        print(printable(text), file=sys.stderr, flush=True)
+        say(text)

@@ -20,7 +20,7 @@ from elasticdl.errors import InputError, StorageError
 from elasticdl.job.code import Code
 from elasticdl.job.spec import JobSpec, Workers
 from elasticdl.job.status import Status, starting_status
-from elasticdl.launch.environment import DEFAULTS, required_environment
+from elasticdl.launch.environment import local_environment
 from elasticdl.launch.gpus import Gpus
 from elasticdl.launch.local.listening import issue_credentials, require_free_ports
 from elasticdl.launch.local.runtime import Runtime
@@ -153,7 +153,7 @@ class LocalJob(Job):
                 stdout=log,
                 stderr=log,
                 pass_fds=[lock],
-                env=DEFAULTS | dict(os.environ) | required_environment(spec),
+                env=local_environment(spec),
                 start_new_session=True,  # Ctrl-C is for the command that follows the job
             )
         threading.Thread(target=supervisor.wait, daemon=True).start()

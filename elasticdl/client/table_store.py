@@ -7,9 +7,10 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from elasticdl.errors import InputError
+from elasticdl.job.byte_units import BYTE_UNITS
 from elasticdl.tables.redis_settings import PASSWORD_VARIABLE
 
-_UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30}
+_UNITS = {"": 1, "B": 1} | BYTE_UNITS
 
 
 def store_fields(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def _store(value: str) -> str:
 
 
 def _bytes(value: int | str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]i?|)B?", str(value))
-    if match is None:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([A-Za-z]*)", str(value))
+    if match is None or match[2] not in _UNITS:
         raise InputError(f"--embedding-cache takes a size, such as 512Mi. Received: {value!r}")
     return int(float(match[1]) * _UNITS[match[2]])

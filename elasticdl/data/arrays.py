@@ -16,6 +16,7 @@ from elasticdl.errors import InputError
 Shape = tuple[int | None, ...]
 
 EXACT_IN_FLOAT = 2**53
+TEXT_DTYPES = ("string", "bytes")
 _NAMED_TYPES = {"string": pa.string(), "bytes": pa.binary(), "null": pa.null()}
 
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 
+from elasticdl.data.arrays import TEXT_DTYPES
 from elasticdl.data.formats.detection import sources_of
 from elasticdl.data.formats.odps import table_sources
 from elasticdl.data.formats.source import Source
@@ -18,7 +19,6 @@ from elasticdl.storage import Store, normalize_url, open_store, split_url
 
 _MOST_FILES_LISTED = 1000
 _MOST_NOTES = 20
-_TEXT = ("string", "bytes")
 
 
 def build_manifest(
@@ -50,7 +50,7 @@ def index_sources(
     """What `build_manifest` does once it has found the sources. They need not be files."""
     cache = open_store(cache_url) if cache_url else None
     known = {loose(column.name): column for column in like.columns} if like else {}
-    types = {key: column.dtype for key, column in known.items() if column.dtype in _TEXT}
+    types = {key: column.dtype for key, column in known.items() if column.dtype in TEXT_DTYPES}
     types |= {loose(column): dtype for column, dtype in options.column_types.items()}
     scans = _scan(sources, types, cache)
     survey = _combine(name, scans)

@@ -7,11 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from elasticdl.data.arrays import EXACT_IN_FLOAT, Shape, arrow_type, describe_type, is_list
+from elasticdl.data.arrays import (
+    EXACT_IN_FLOAT,
+    TEXT_DTYPES,
+    Shape,
+    arrow_type,
+    describe_type,
+    is_list,
+)
 from elasticdl.data.names import find_name
 from elasticdl.errors import InputError
-
-_TEXT = ("string", "bytes")
 
 
 @dataclass
@@ -36,7 +41,7 @@ class ColumnSurvey:
             values = values.flatten()
         survey.values = len(values)
         survey.missing += values.null_count
-        if dtype in _TEXT:
+        if dtype in TEXT_DTYPES:
             survey.text_bytes = pc.sum(pc.binary_length(values)).as_py() or 0
         elif dtype.startswith("float"):
             survey.missing += pc.sum(pc.is_nan(values)).as_py() or 0
@@ -66,7 +71,7 @@ class ColumnSurvey:
         return "int64" if self.high < 2**63 else "uint64" if self.low >= 0 else "string"
 
     def mean_bytes(self, dtype: str, records: int) -> int:
-        if dtype in _TEXT:
+        if dtype in TEXT_DTYPES:
             return 8 + (self.text_bytes + (8 * self.values if self.shape else 0)) // records
         return self.values * np.dtype(dtype).itemsize // records if self.shape else 8
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
+LOOPBACK = "127.0.0.1"
+
 _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<name>[\w.-]*)):)?(?P<port>\d{1,5})")
 
 

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from elasticdl.job.byte_units import BYTE_UNITS
+
 _COMPARISONS = {
     "<": operator.lt,
     "<=": operator.le,
@@ -13,13 +15,11 @@ _COMPARISONS = {
     "=": operator.eq,
     "==": operator.eq,
 }
-_BYTES = {f"{letter}i": 1024**power for power, letter in enumerate("KMGT", 1)}
-_BYTES |= {letter: 1000**power for power, letter in enumerate("KMGT", 1)}
 _UNITS: dict[str, dict[str, int]] = {
     "util": {"": 1, "%": 1},
     "mem": {"": 1, "%": 1},
     "procs": {"": 1},
-    "free": _BYTES | {f"{unit}B": scale for unit, scale in _BYTES.items()},
+    "free": BYTE_UNITS,
 }
 _LIMIT = re.compile(r"(\w+)(<=|>=|==|<|>|=)(\d+(?:\.\d+)?)([A-Za-z%]*)")
 _IDS = re.compile(r"(?:^|,)ids?=(\d+(?:,\d+)*)(?=,|$)")

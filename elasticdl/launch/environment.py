@@ -1,5 +1,6 @@
 """The environment of a job's processes. Libraries read it once, when they are imported."""
 
+import os
 import platform
 
 from elasticdl.job.spec import JobSpec
@@ -26,3 +27,8 @@ def required_environment(spec: JobSpec) -> dict[str, str]:
     if spec.onednn is not None:
         required["TF_ENABLE_ONEDNN_OPTS"] = str(int(spec.onednn))
     return required
+
+
+def local_environment(spec: JobSpec) -> dict[str, str]:
+    """The whole environment of a process that this one starts for the job."""
+    return DEFAULTS | dict(os.environ) | required_environment(spec)

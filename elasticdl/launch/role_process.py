@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from elasticdl.checkpoint.directory import JobDirectory
 from elasticdl.errors import DamagedFileError, ElasticDLError, StorageError
+from elasticdl.job.addresses import LOOPBACK, join_address
 from elasticdl.job.spec import JobSpec
 from elasticdl.launch.logs import log_to_stderr
 from elasticdl.rpc.credentials import Credentials
@@ -35,7 +36,7 @@ class RoleProcess:
         parser.add_argument("--job-dir", required=True)
         parser.add_argument("--id", type=int, default=0)
         parser.add_argument("--master", required=True, help="HOST:PORT")
-        parser.add_argument("--host", default="127.0.0.1", help="this process's own address")
+        parser.add_argument("--host", default=LOOPBACK, help="this process's own address")
         parser.add_argument("--port", type=int, help="for a Redis node")
         parser.add_argument("--cpus", type=int, help="how many are this process's, in a pod")
         parser.add_argument("--credentials", type=Path, required=True, help="a folder")
@@ -61,7 +62,7 @@ class RoleProcess:
         return self.directory.spec()
 
     def address(self, port: int) -> str:
-        return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
+        return join_address(self.host, port)
 
     @property
     def master_listen_address(self) -> str:

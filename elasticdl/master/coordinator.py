@@ -66,7 +66,7 @@ class Coordinator:
 
     def hear_worker(self, report: pb.WorkerReport, now: float) -> None:
         self._hear_failure(report.sender)
-        self.meter.count(report, now)
+        self.meter.count(report)
         if not (finished := self.dispatcher.hear(report, now)):
             return
         task, result = finished

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from elasticdl.errors import ElasticDLError, InputError
+from elasticdl.job.addresses import LOOPBACK
 from elasticdl.job.instances import Role
 from elasticdl.job.status import Status
 from elasticdl.launch.kubernetes import admission
@@ -69,7 +70,9 @@ class MasterPod:
         me = _patiently(lambda: api.read(f"pods/{self._pod}"))
         logs = LogArchive(api, self._names, process.directory.store)
         launcher = KubernetesLauncher(api, submission, me, board, logs)
-        master = self._health.master = MasterClient(f"127.0.0.1:{MASTER_PORT}", process.credentials)
+        master = self._health.master = MasterClient(
+            f"{LOOPBACK}:{MASTER_PORT}", process.credentials
+        )
         threading.Thread(target=pass_on_requests, args=(board, master), daemon=True).start()
         code = run_master(process, launcher)
         self._health.master = None

@@ -35,7 +35,7 @@ class Meter:
         self._is_stalled = False
         self._seconds_lost = tally.seconds_lost
 
-    def count(self, report: pb.WorkerReport, now: float) -> None:
+    def count(self, report: pb.WorkerReport) -> None:
         """A worker's first report is its baseline: it may have worked for an earlier master."""
         key, sequence = report.sender.incarnation, report.sender.sequence
         counters = np.array([getattr(report.counters, name) for name in _COUNTERS])

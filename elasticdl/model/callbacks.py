@@ -4,7 +4,6 @@ Any worker may be asked to end an epoch, so the callbacks are made afresh each t
 attributes travel as JSON.
 """
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,17 +11,15 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras.src.callbacks.monitor_callback import MonitorCallback
 
 from elasticdl.errors import InputError
 from elasticdl.job.tensors import Weights
+from elasticdl.model.callback_state import require_storable, restore_state, state_of
 from elasticdl.model.parts import Parts
 from elasticdl.model.settings import ModelSettings
 from elasticdl.model.user_code import user_code
 
-_FORMAT_VERSION = 1
-MAX_STATE_BYTES = 2**20
 _stock = keras.callbacks
 _REFUSED = {
     _stock.ModelCheckpoint: "Use --checkpoint-steps, or EarlyStopping(restore_best_weights=True).",
@@ -36,7 +33,6 @@ _SET_THE_RATE = (_stock.ReduceLROnPlateau, _stock.LearningRateScheduler)
 _NEED_NO_WEIGHTS = (_stock.EarlyStopping, *_SET_THE_RATE)
 _EPOCH_HOOKS = {"on_train_begin", "on_train_end", "on_epoch_begin", "on_epoch_end"}
 _OTHER_HOOKS = sorted({n for n in vars(_stock.Callback) if n.startswith("on_")} - _EPOCH_HOOKS)
-_NOT_STATE = {"_model", "params", "monitor_op", "_api_export_path"}
 
 
 @dataclass(frozen=True)
@@ -111,11 +107,11 @@ class Callbacks:
                 with self._rate(None):
                     self._begin(callbacks)
             else:
-                _restore(callbacks, state)
+                restore_state(callbacks, state)
             with self._rate(learning_rate) as rate:
                 stop = self._end(callbacks, marker, epoch, dict(logs))
                 learning_rate = rate()
-        return EpochDecision(_state(callbacks), learning_rate, stop, marker.marked)
+        return EpochDecision(state_of(callbacks), learning_rate, stop, marker.marked)
 
     @contextmanager
     def _weights_unchanged(self, callbacks: list[Any]) -> Iterator[None]:
@@ -141,7 +137,7 @@ class Callbacks:
         for callback in callbacks:
             made = dict(vars(callback))
             callback.on_train_begin({})
-            _require_storable(callback, made)
+            require_storable(callback, made)
         for callback in callbacks:
             callback.on_epoch_begin(0, {})
 
@@ -159,7 +155,7 @@ class Callbacks:
                 callback.on_train_end(logs)
             else:
                 callback.on_epoch_begin(epoch + 1, {})
-            _require_storable(callback, before)
+            require_storable(callback, before)
         return stop
 
     @contextmanager
@@ -227,78 +223,3 @@ class Callbacks:
                 f'{name} monitors "{callback.monitor}", which this job does not measure. '
                 f"It has: {', '.join(available)}.{fix}"
             )
-
-
-def _encoded(value: Any) -> Any:
-    """Raises TypeError for what is not plain data."""
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if isinstance(value, np.ndarray | np.generic | tf.Tensor):
-        array = np.asarray(value)
-        if array.dtype.kind in "biuf":
-            return {"array": array.tolist(), "dtype": array.dtype.name}
-    elif type(value) in (list, tuple, set):
-        return {type(value).__name__: [_encoded(item) for item in value]}
-    elif type(value) is dict:
-        return {"dict": [[_encoded(key), _encoded(item)] for key, item in value.items()]}
-    raise TypeError(type(value).__name__)
-
-
-def _decoded(value: Any) -> Any:
-    match value:
-        case {"array": numbers, "dtype": dtype}:
-            return np.array(numbers, dtype)[()]
-        case {"dict": pairs}:
-            return {_decoded(key): _decoded(item) for key, item in pairs}
-        case {"list": items}:
-            return [_decoded(item) for item in items]
-        case {"tuple": items}:
-            return tuple(map(_decoded, items))
-        case {"set": items}:
-            return set(map(_decoded, items))
-    return value
-
-
-def _is_storable(value: Any) -> bool:
-    try:
-        _encoded(value)
-    except TypeError:
-        return False
-    return True
-
-
-def _require_storable(callback: Any, before: Mapping[str, Any]) -> None:
-    for name, value in vars(callback).items():
-        if name not in _NOT_STATE and before.get(name) is not value and not _is_storable(value):
-            raise InputError(
-                f"The callback {type(callback).__name__} keeps a {type(value).__name__} in "
-                f'"{name}", which cannot go into a checkpoint. Keep numbers, strings, arrays, '
-                "lists and dicts."
-            )
-
-
-def _state(callbacks: list[Any]) -> str:
-    attributes = [
-        {k: _encoded(v) for k, v in vars(c).items() if k not in _NOT_STATE and _is_storable(v)}
-        for c in callbacks
-    ]
-    state = json.dumps({"format_version": _FORMAT_VERSION, "callbacks": attributes})
-    if len(state) > MAX_STATE_BYTES:
-        raise InputError(
-            f"The callbacks' attributes take {len(state):,} bytes, and the limit is "
-            f"{MAX_STATE_BYTES:,}. To keep weights, use EarlyStopping(restore_best_weights=True)."
-        )
-    return state
-
-
-def _restore(callbacks: list[Any], state: str) -> None:
-    stored = json.loads(state)
-    if stored["format_version"] > _FORMAT_VERSION:
-        raise InputError("The callbacks' state was saved by a newer ElasticDL. Upgrade.")
-    if len(stored["callbacks"]) != len(callbacks):
-        raise InputError(
-            f"The job started with {len(stored['callbacks'])} callbacks, and now has "
-            f"{len(callbacks)}. Put them back, or start a new job."
-        )
-    for callback, attributes in zip(callbacks, stored["callbacks"], strict=True):
-        vars(callback).update({name: _decoded(value) for name, value in attributes.items()})

@@ -13,6 +13,7 @@ from elasticdl.data.manifest import Manifest
 from elasticdl.data.names import find_name
 from elasticdl.errors import InputError
 from elasticdl.storage import open_store, split_url
+from elasticdl.storage.spool import Spool
 
 
 def require_columns(manifest: Manifest, keep_columns: Sequence[str]) -> None:
@@ -60,31 +61,15 @@ def write_predictions(tables: Iterable[pa.Table], output: str) -> None:
     open_store(folder).write(name, encode(tables))
 
 
-class _Spool(io.RawIOBase):
-    def __init__(self) -> None:
-        self.pieces: list[bytes] = []
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: bytes) -> int:  # type: ignore[override]
-        self.pieces.append(bytes(data))
-        return len(data)
-
-    def drain(self) -> bytes:
-        pieces, self.pieces = self.pieces, []
-        return b"".join(pieces)
-
-
 def _parquet(tables: Iterable[pa.Table]) -> Iterator[bytes]:
-    spool, writer = _Spool(), None
+    spool, writer = Spool(), None
     for table in tables:
         writer = writer or pq.ParquetWriter(spool, table.schema, compression="zstd")
         writer.write_table(table)
-        yield spool.drain()
+        yield from spool.drain()
     if writer:
         writer.close()
-    yield spool.drain()
+    yield from spool.drain()
 
 
 def _csv(tables: Iterable[pa.Table]) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from elasticdl.checkpoint.directory import JobDirectory
 from elasticdl.errors import ElasticDLError
-from elasticdl.job.addresses import split_address
+from elasticdl.job.addresses import LOOPBACK, split_address
 from elasticdl.job.spec import JobSpec
 from elasticdl.job.status import Status
 from elasticdl.monitor.recorder import Recorder
@@ -27,7 +27,7 @@ def observers_for(spec: JobSpec, directory: JobDirectory, earlier: Status | None
         from elasticdl.monitor.prometheus import PrometheusEndpoint
 
         host, port = split_address(spec.metrics_address)
-        host = host or ("127.0.0.1" if spec.backend == "local" else "0.0.0.0")
+        host = host or (LOOPBACK if spec.backend == "local" else "0.0.0.0")
         observers.append(_harmless("serve the metrics", PrometheusEndpoint(host, port)))
     return observers
 

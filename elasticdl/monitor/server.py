@@ -5,8 +5,8 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from elasticdl.errors import ElasticDLError, InputError
+from elasticdl.job.addresses import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 _OWN_NAMES = (LOOPBACK, "localhost")
 
 

@@ -14,6 +14,7 @@ from redis.connection import parse_url
 from redis.retry import Retry
 
 from elasticdl.errors import InputError, StorageError, TableStoreBusyError
+from elasticdl.job.addresses import split_address
 from elasticdl.tables.redis_settings import PASSWORD_VARIABLE, RedisSettings
 
 _MAX_CONCURRENT_CALLS = 8  # and so connections to one node
@@ -256,8 +257,3 @@ def options_of(url: str) -> dict[str, Any]:
     if unknown := options.keys() - inspect.signature(redis.Redis).parameters.keys():
         raise InputError(f'redis-py has no option "{min(unknown)}". Take it out of the Redis URL.')
     return options
-
-
-def split_address(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    return host.strip("[]"), int(port)

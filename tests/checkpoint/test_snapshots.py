@@ -10,7 +10,7 @@ import xxhash
 
 from elasticdl.checkpoint.compaction import should_compact
 from elasticdl.checkpoint.reader import CheckpointReader
-from elasticdl.checkpoint.snapshot import read_note
+from elasticdl.checkpoint.snapshot import SnapshotFile
 from elasticdl.checkpoint.table_export import export_table
 from elasticdl.errors import DamagedFileError, InputError
 from elasticdl.job.layout import Layout
@@ -92,7 +92,7 @@ def test_a_delta_follows_the_rows_touched_and_keeps_its_note(tmp_path):
     rig.shards[0].capture().write(rig.files[-1], note="é ledger")
     assert 100 * 72 < rig.store.size(rig.files[-1]) < 100 * 72 + 2000
     rig.compact()
-    assert read_note(rig.store, rig.files[-1]) == "é ledger"
+    assert SnapshotFile(rig.store, rig.files[-1]).header.note == "é ledger"
 
 
 def test_compaction_waits_for_several_deltas(tmp_path):

@@ -11,9 +11,13 @@ import yaml
 
 import elasticdl
 from elasticdl.client.kubernetes.preflight import MASTER_NEEDS, USER_NEEDS
+from elasticdl.job.addresses import split_address
 from elasticdl.job.instances import Role
-from elasticdl.launch.kubernetes.manifests import container_of, role_pod
+from elasticdl.launch.kubernetes.manifests import container_of, master_job, role_pod
+from elasticdl.launch.kubernetes.names import CONTAINER
+from elasticdl.launch.kubernetes.pods import instance_of
 from elasticdl.launch.kubernetes.submission import Submission
+from elasticdl.launch.redis.node import DEFAULT_PORT
 from tests.jobs.counting import Counting
 from tests.kubernetes.own_cluster import ROOT
 
@@ -48,7 +52,12 @@ def test_the_flags_reach_the_pods(write):
         worker_resource_request="cpu=1.5,memory=4Gi,gpu=1",
         worker_resource_limit="memory=8Gi",
         worker_image="gpu:1",
+        master_resource_request="cpu=200m,memory=300Mi",
+        ps_resource_request="cpu=2,memory=5Gi",
+        redis_resource_request="cpu=3,memory=6Gi",
+        master_pod_priority="highest",
         ps_pod_priority="high",
+        redis_pod_priority="higher",
         volume="claim_name=data,mount_path=/data;claim_name=data,mount_path=/more,sub_path=a",
         envs="COLUMNS=a,b,PRICE=$(five)",
         env_secret="s3",
@@ -72,9 +81,22 @@ def test_the_flags_reach_the_pods(write):
         {"key": "spot", "value": "true", "effect": "NoSchedule", "operator": "Equal"},
         {"key": "gpu", "operator": "Exists"},
     ]
-    assert server["spec"]["priorityClassName"] == "high"
+    for pod, priority, requests in [
+        (master_job(submission)["spec"]["template"], "highest", {"cpu": "200m", "memory": "300Mi"}),
+        (server, "high", {"cpu": "2", "memory": "5Gi"}),
+        (pod_of(submission, Role.REDIS), "higher", {"cpu": "3", "memory": "6Gi"}),
+    ]:
+        assert pod["spec"]["priorityClassName"] == priority
+        assert container_of(pod)["resources"]["requests"] == requests
     assert "priorityClassName" not in worker["spec"]
     assert submission.spec.job_dir == "/data/elasticdl/job"
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_a_redis_pods_address_can_be_read_back(write, host):
+    pod = pod_of(write(), Role.REDIS) | {"status": {"phase": "Running", "podIP": host}}
+    pod["status"]["containerStatuses"] = [{"name": CONTAINER, "state": {"running": {}}}]
+    assert split_address(instance_of(pod).address) == (host, DEFAULT_PORT)
 
 
 def test_a_worker_with_no_cpu_limit_counts_its_request_and_not_the_nodes_cores(write):

@@ -15,8 +15,8 @@ from tests.simulator.scenario import Scenario
 INITIAL = str(SnapshotName(0, 0, 0, 1))
 
 
-def file_of(shard, sequence, generation=1):
-    return str(SnapshotName(1, shard, generation, sequence))
+def file_of(shard, sequence):
+    return str(SnapshotName(1, shard, 1, sequence))
 
 
 class Rig:

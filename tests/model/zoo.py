@@ -13,10 +13,10 @@ from elasticdl.model.module import UserModule
 BCE = "binary_crossentropy"
 
 
-def by_name(*names, label="y"):
+def by_name(*names):
     def convert(columns):
         features = {name: columns[name] for name in names}
-        return (features if len(names) > 1 else features[names[0]]), columns[label]
+        return (features if len(names) > 1 else features[names[0]]), columns["y"]
 
     return convert
 

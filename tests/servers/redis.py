@@ -15,11 +15,12 @@ from elasticdl.launch.redis.node import free_port, node_config
 from tests.servers.missing import unavailable
 
 HOST = "127.0.0.1"
+PATIENCE_SECS = 60
 PASSWORD = 'it\'s "sécret" \\ #1'
 
 
-def eventually(condition, what, seconds=60):
-    deadline = time.monotonic() + seconds
+def eventually(condition, what):
+    deadline = time.monotonic() + PATIENCE_SECS
     while True:
         with contextlib.suppress(redis.ConnectionError, redis.TimeoutError):
             if result := condition():
@@ -28,9 +29,9 @@ def eventually(condition, what, seconds=60):
         time.sleep(0.02)
 
 
-def client_of(port, password=PASSWORD):
+def client_of(port):
     return redis.Redis(
-        HOST, port, password=password, protocol=2, socket_timeout=20, retry=Retry(NoBackoff(), 0)
+        HOST, port, password=PASSWORD, protocol=2, socket_timeout=20, retry=Retry(NoBackoff(), 0)
     )
 
 

@@ -9,6 +9,7 @@ from elasticdl.job.record import Outcome
 from elasticdl.master import transitions
 from elasticdl.master.autoscaler import Autoscaler
 from elasticdl.master.coordinator import Coordinator
+from elasticdl.master.driver import PAUSE_SECS
 from elasticdl.master.garbage import Sweep
 from elasticdl.master.meter import Meter
 from elasticdl.master.reconciler import Reconciler, Stop
@@ -17,7 +18,6 @@ from tests.simulator.network import KEEPALIVE_SECS, LATENCY_SECS, next_beat, sen
 from tests.simulator.store import Mount
 from tests.simulator.world import Process
 
-PAUSE_SECS = 0.5
 LATE_SWEEP_SECS = 12.0
 
 

@@ -2,11 +2,11 @@
 
 from elasticdl.job.instances import Role
 from elasticdl.launch.role_process import LOOK_FOR_JOB_SECS
-from elasticdl.rpc.master_link import MAX_RECONNECT_SECS, RECONNECT_SECS
+from elasticdl.rpc.master_link import KEEPALIVE, MAX_RECONNECT_SECS, RECONNECT_SECS
 from tests.simulator.world import MAX_DELAY_SECS
 
 LATENCY_SECS = 0.001
-KEEPALIVE_SECS = 15.0
+KEEPALIVE_SECS = sum(milliseconds for _, milliseconds in KEEPALIVE) / 1000
 BEAT_SECS = 1.0  # of every periodic duty: coarser than the real ones, to keep runs short
 
 

@@ -5,14 +5,13 @@ from functools import partial
 from elasticdl.errors import ElasticDLError, TableStoreBusyError
 from elasticdl.job.instances import Role
 from elasticdl.ps.host import ShardHost
+from elasticdl.ps.server import LEAVE_WITHOUT_MASTER_SECS
 from elasticdl.ps.shard import RefusedError
 from elasticdl.rpc.master_link import Correspondent
 from tests.simulator.network import BEAT_SECS, LATENCY_SECS, Link, next_beat
 from tests.simulator.store import Mount
 from tests.simulator.weights import Archive
 from tests.simulator.world import Process
-
-LEAVE_WITHOUT_MASTER_SECS = 5.0
 
 
 class Server(Process):

@@ -7,13 +7,12 @@ from elasticdl.job.snapshot_name import SnapshotName
 from elasticdl.rpc import elasticdl_pb2 as pb
 from elasticdl.rpc.exchange import Pull, Push
 from elasticdl.rpc.master_link import Correspondent
+from elasticdl.worker.agent import FINISH_BATCH_SECS, RETRY_SECS
 from tests.simulator import model
 from tests.simulator.network import LATENCY_SECS, Link, next_beat, send
 from tests.simulator.store import Mount
 from tests.simulator.world import Process
 
-FINISH_BATCH_SECS = 20.0
-RETRY_SECS = 0.05
 BUSY_SECS = 0.3
 SLOW_FACTOR = 40
 STRAGGLER_FACTOR = 5

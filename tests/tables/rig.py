@@ -22,6 +22,7 @@ from elasticdl.job.tensors import Gradients, RowGradients, Texts, fingerprint
 from elasticdl.storage import open_store
 from elasticdl.tables.shard_weights import ShardWeights
 
+PATIENCE_SECS = 60
 ZEROS = RowInitializer(kind="constant")
 SGD = Optimizer(name="SGD")
 EVERYTHING = ModelInfo(
@@ -74,8 +75,8 @@ def random_batch(model, number, vocabulary=400, size=40):
     return Gradients(int(random.integers(1, 64)), 0.01, dense, state, tables)
 
 
-def patiently(action, seconds=60):
-    deadline = time.monotonic() + seconds
+def patiently(action):
+    deadline = time.monotonic() + PATIENCE_SECS
     while True:
         try:
             return action()
@@ -186,6 +187,10 @@ class Rig:
     def sha256(self):
         self.snapshot()
         return self.reader().sha256()
+
+
+def row_count(reader, key):
+    return sum(len(chunk.ids) for chunk in reader.rows(key))
 
 
 def rows_in(reader, key="t", slot=None):

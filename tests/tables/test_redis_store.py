@@ -18,6 +18,7 @@ from tests.tables.rig import (
     int64,
     patiently,
     random_batch,
+    row_count,
     rows_in,
 )
 
@@ -54,7 +55,7 @@ def test_a_cache_far_smaller_than_the_tables_gives_the_same_bits(new_rig, redis_
             cached.restart(shards=1)
     assert cached.sha256() == calm.sha256()
     stats = cached.shards[0].stats()["plain"]
-    assert stats.rows == calm.reader().row_count("plain")
+    assert stats.rows == row_count(calm.reader(), "plain")
     assert stats.cache_hit_rate < 0.5
 
 

@@ -16,6 +16,7 @@ from tests.tables.rig import (
     counting_model,
     int64,
     random_batch,
+    row_count,
     rows_in,
 )
 
@@ -118,7 +119,7 @@ def test_a_step_is_the_mean_of_its_batches_by_records(rig_of):
     np.testing.assert_allclose(reader.dense(), dense - 0.01 * mean(lambda b: b.dense), **close)
     np.testing.assert_allclose(reader.variable("mean"), mean(lambda b: b.state[:3]))
     assert reader.variable("n") == first.state[3] + second.state[3]
-    assert reader.row_count("plain") == 40
+    assert row_count(reader, "plain") == 40
     rig.apply(first)
     rig.snapshot()
     carried = 0.9 * reader.variable("mean") + first.state[:3]
@@ -233,5 +234,5 @@ def test_expired_rows_are_freed(new_rig):
         rig.apply(counting_batch(range(10 * step, 10 * step + 10)))
     rig.snapshot()
     rig.compact()
-    assert rig.reader().row_count("t") == 20
+    assert row_count(rig.reader(), "t") == 20
     assert rig.shards[0].stats()["t"].rows <= 30

@@ -3,6 +3,7 @@
 import pytest
 
 import elasticdl
+from elasticdl.client.table_store import store_fields
 from elasticdl.launch.redis.node import free_port
 from tests.servers.redis import HOST, PASSWORD, Server
 
@@ -43,6 +44,13 @@ def test_a_wrong_option(refusal, options, message):
     said = refusal(**options)
     assert message in said
     assert "hunter2" not in said
+
+
+@pytest.mark.parametrize(
+    ("size", "count"), [(7, 7), ("7B", 7), ("1.5 KiB", 1536), ("2M", 2 * 10**6), ("1Ti", 2**40)]
+)
+def test_a_cache_size_may_have_any_unit(size, count):
+    assert store_fields({"embedding_cache": size}) == {"embedding_cache": count}
 
 
 def test_no_redis_server_on_the_path(refusal, monkeypatch, tmp_path):

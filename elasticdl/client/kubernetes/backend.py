@@ -7,13 +7,12 @@ there, or by asking for a job that is not on this machine.
 import contextlib
 import importlib.util
 import secrets
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from elasticdl.client.display import printable
+from elasticdl.client.display import say
 from elasticdl.client.flags import declared, flag_of
 from elasticdl.client.job import Job
 from elasticdl.client.kubernetes import known, submitting
@@ -141,10 +140,6 @@ def _recalled(name: str, place: Place) -> KubernetesJob | None:
 def _unreadable(name: str, error: ElasticDLError) -> Status:
     reason = f"cannot be read: {error}"
     return Status(name=name, state="pending", reason=reason, job_dir=f"({reason})")
-
-
-def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 def open_docker(options: Mapping[str, Any]) -> Docker:

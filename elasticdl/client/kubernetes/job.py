@@ -18,6 +18,7 @@ from elasticdl.client.kubernetes.reading import ReaderStore
 from elasticdl.errors import ElasticDLError, InputError, StorageError
 from elasticdl.job.code import Code
 from elasticdl.job.instances import Role
+from elasticdl.job.resumption import require_same_job
 from elasticdl.job.spec import JobSpec, Size, Workers
 from elasticdl.job.status import Status, starting_status
 from elasticdl.launch.kubernetes.api import Api, ApiError, Object
@@ -185,20 +186,17 @@ class KubernetesJob(Job):
         if not status.records_total:
             return status  # it never got as far as training
         stored = self.stored().spec
-        differences = spec.differences(stored)
-        if spec.job_dir != stored.job_dir:
-            differences.append(f"--job-dir was {stored.job_dir!r} and is now {spec.job_dir!r}")
-        if differences:
-            raise InputError(
-                f"The name {name} belongs to a job with other settings: {'; '.join(differences)}.\n"
-                "Use another --job-name, or remove that job with `elasticdl delete`."
-            )
-        if spec.code_digest != stored.code_digest and not force:
-            raise InputError(
-                f"The model's code has changed since the job {name} began.\nTo carry on with the "
-                f"new code, run `elasticdl resume --force {self.handle}`. To start afresh, use "
-                "another --job-name."
-            )
+        moved = f"--job-dir was {stored.job_dir!r} and is now {spec.job_dir!r}"
+        also = [moved] if spec.job_dir != stored.job_dir else []
+        require_same_job(
+            spec,
+            stored,
+            force=force,
+            job=name,
+            handle=self.handle,
+            chosen_by="--job-name",
+            also=also,
+        )
         return status
 
     def _clear_earlier_run(self, submission: Submission) -> bool:

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Sequence
 
+from elasticdl.job.addresses import join_address
 from elasticdl.job.instances import Instance, Phase, Role
 from elasticdl.launch.kubernetes.api import Api, ApiError, Object
 from elasticdl.launch.kubernetes.manifests import MEMORY_FACTOR_ANNOTATION
@@ -26,7 +27,7 @@ def instance_of(pod: Object, api: Api | None = None) -> Instance:
         phase,
         reason,
         pod=metadata["name"],
-        address=f"{host}:{DEFAULT_PORT}" if host and phase != Phase.PENDING else None,
+        address=join_address(host, DEFAULT_PORT) if host and phase != Phase.PENDING else None,
         memory_factor=float(metadata.get("annotations", {}).get(MEMORY_FACTOR_ANNOTATION, 1)),
     )
 

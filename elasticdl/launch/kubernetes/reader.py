@@ -13,6 +13,7 @@ from typing import Any
 
 from elasticdl.checkpoint.directory import JobDirectory
 from elasticdl.errors import ElasticDLError
+from elasticdl.job.addresses import LOOPBACK
 from elasticdl.launch.kubernetes.admission import is_in_use
 from elasticdl.launch.kubernetes.manifests import READER_PORT
 from elasticdl.launch.redis.access import remove_tables
@@ -22,7 +23,7 @@ IDLE_SECS = 300.0
 
 class Reader(ThreadingHTTPServer):
     def __init__(self, job_dir: str, name: str, run: str, namespace: str) -> None:
-        super().__init__(("127.0.0.1", READER_PORT), _Handler)
+        super().__init__((LOOPBACK, READER_PORT), _Handler)
         self.was_asked = threading.Event()
         self._directory, self._owner, self._run = JobDirectory(job_dir), (name, namespace), run
 

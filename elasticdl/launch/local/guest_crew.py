@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from elasticdl.job.instances import Phase, Role
 from elasticdl.job.spec import JobSpec, Lending
-from elasticdl.launch.environment import DEFAULTS, required_environment
+from elasticdl.launch.environment import local_environment
 from elasticdl.launch.local.gpu_queue import GpuQueue
 from elasticdl.launch.local.guest_folder import GuestFolder
 from elasticdl.launch.local.processes import ProcessTable
@@ -19,7 +19,7 @@ LOG_BYTES = 1 << 20  # in one report
 
 class Crew:
     def __init__(self, folder: GuestFolder, spec: JobSpec, lending: Lending, size: int) -> None:
-        os.environ.update(DEFAULTS | dict(os.environ) | required_environment(spec))
+        os.environ.update(local_environment(spec))
         self._folder, self._size = folder, size
         self._lifeline = os.pipe()
         self._table = ProcessTable(folder.logs, folder.path, self._lifeline[0])

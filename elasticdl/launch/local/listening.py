@@ -6,14 +6,14 @@ from pathlib import Path
 
 from elasticdl.checkpoint.directory import JOIN_TOKEN_FILE
 from elasticdl.errors import InputError
-from elasticdl.job.addresses import join_address, split_address
+from elasticdl.job.addresses import LOOPBACK, join_address, split_address
 from elasticdl.job.spec import JobSpec
 from elasticdl.launch.local.runtime import Runtime
 from elasticdl.rpc.certificates import with_certificate
 from elasticdl.rpc.credentials import Credentials
 from elasticdl.rpc.join_token import read_join_token, write_join_token
 
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # by the address that means all of them
+_LOOPBACK_OF = {"0.0.0.0": LOOPBACK, "::": "::1"}  # by the address that means all of them
 
 
 def reserve(address: str, flag: str) -> socket.socket:
@@ -22,7 +22,7 @@ def reserve(address: str, flag: str) -> socket.socket:
     placeholder = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, port != 0)
     try:
-        placeholder.bind((host or "127.0.0.1", port))
+        placeholder.bind((host or LOOPBACK, port))
     except OSError as error:
         placeholder.close()
         raise InputError(

@@ -18,12 +18,12 @@ from typing import IO
 
 import psutil
 
+from elasticdl.job.addresses import LOOPBACK
 from elasticdl.job.instances import Instance, Phase, Role
 from elasticdl.launch.launcher import ROLE_MODULES
 from elasticdl.launch.redis.node import free_port
 from elasticdl.launch.role_process import EXIT_PREEMPTED
 
-LOOPBACK = "127.0.0.1"
 MEMORY_KILL_SECS = 3.0  # a large process takes a while to go
 
 _PREEMPTIONS = {0, EXIT_PREEMPTED, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP}

@@ -12,12 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from elasticdl.checkpoint.directory import LOGS_FOLDER, JobDirectory
 from elasticdl.errors import ElasticDLError
+from elasticdl.job.addresses import LOOPBACK
 from elasticdl.job.instances import Phase, Role
 from elasticdl.job.status import starting_status
 from elasticdl.launch.local.gpu_queue import GpuQueue
 from elasticdl.launch.local.launcher import SupervisorService
 from elasticdl.launch.local.listening import local_address, reserve
-from elasticdl.launch.local.processes import LOOPBACK, Child, ProcessTable
+from elasticdl.launch.local.processes import Child, ProcessTable
 from elasticdl.launch.local.runtime import Endpoint, Runtime
 from elasticdl.launch.logs import log_to_stderr, use_log_format
 from elasticdl.launch.role_process import EXIT_JOB_FAILED

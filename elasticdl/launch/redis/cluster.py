@@ -9,8 +9,8 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from elasticdl.job.addresses import split_address
 from elasticdl.launch.redis.topology import Address, View, next_step
-from elasticdl.tables.redis_link import split_address
 
 _TIMEOUT_SECS = 1.0
 _PROBES_AT_ONCE = 16
