@@ -22,7 +22,8 @@ def test_the_weights_depend_neither_on_the_processes_nor_on_what_died(jobs, tmp_
         "grads_to_wait": 4,
         "worker_threads": 1,
     }
-    calm = jobs.train(MODELS / "ranker.py", num_workers=1, num_ps=1, **flags).finish()
+    alone = {"num_workers": 1, "num_ps": 1, "num_minibatches_per_task": 3}  # tasks split the steps
+    calm = jobs.train(MODELS / "ranker.py", **alone, **flags).finish()
     assert calm.epoch == 4  # stopped early
     assert any("the learning rate is now 0.01" in event.text for event in calm.events)
 

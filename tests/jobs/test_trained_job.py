@@ -94,11 +94,8 @@ def test_only_the_files_of_the_kept_checkpoints_remain(trained):
 
 
 def test_evaluate_equals_keras(trained, served, folder):
-    done = elasticdl(
-        "evaluate", "clicks", validation_data=folder / "test.parquet", num_ps=1, json=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["metrics"] == pytest.approx(served["metrics"], abs=1e-4)
+    status = api.evaluate("clicks", folder / "test.parquet", num_ps=1)
+    assert status.metrics == pytest.approx(served["metrics"], abs=1e-4)
     assert not os.listdir(os.path.join(trained.job_dir, "scoring"))
 
 

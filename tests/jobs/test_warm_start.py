@@ -4,6 +4,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from elasticdl.checkpoint.reader import CheckpointReader
+from elasticdl.client.finding import find_job
+from elasticdl.client.flags import given
+from elasticdl.client.options import TrainOptions
+from elasticdl.client.training import training_submission
 from tests.jobs.clicks import write_clicks
 from tests.jobs.harness import MODELS, elasticdl
 
@@ -16,6 +20,21 @@ def users_of(run):
     return {
         id_: row.tolist() for ids, rows, _ in chunks for id_, row in zip(ids, rows, strict=True)
     }
+
+
+def start_from(job, **flags):
+    """What a worker makes of these flags, with no job around it."""
+    from elasticdl.worker.warm_start import open_warm_start
+    from tests.jobs.models import ranker
+
+    options = given(flags | {"checkpoint_dir_for_init": job}, TrainOptions)
+    spec, _ = training_submission(str(RANKER), options)
+    model, earlier = ranker.custom_model(), find_job(job)
+    start = open_warm_start(spec.settings, model)
+    start.apply(model)
+    files = earlier.trained().checkpoint.files
+    start.continued(CheckpointReader(earlier.directory.store, files).model.optimizer)
+    return start
 
 
 @pytest.mark.slow
@@ -38,6 +57,10 @@ def test_yesterdays_job_carries_on_with_todays_ids_on_other_shards(jobs, tmp_pat
     assert after.records_done == 200
     assert after.metrics["val_auc"] > before.metrics["val_auc"] - 0.02 > 0.75
     assert "with its optimizer's state" in second.output
+
+    reset = start_from("monday", init_optimizer="reset", **flags)
+    assert "with a fresh optimizer" in reset.notice
+    assert "with its optimizer's state" in start_from("monday", **flags).notice
 
     wrong = elasticdl("train", RANKER, checkpoint_dir_for_init="monday@5", **flags)
     assert wrong.returncode == 2 and "no checkpoint at step 5. It has: 47" in wrong.stderr
