@@ -39,7 +39,9 @@ def hurt(run, jobs, dice):
         run.until(lambda status: all(_has(status, *size) for size in sizes.items()), "the sizes")
         return f"scale {workers}+{servers}", run
     faults.kill_everything(run)
-    return "kill everything", jobs.resume(run, num_ps=dice.randint(1, 3))
+    resumed = jobs.resume(run, num_ps=dice.randint(1, 3))
+    resumed.ready("master")
+    return "kill everything", resumed
 
 
 def _has(status, role, count):
