@@ -61,8 +61,13 @@ def describe(result: Result) -> str:
 
 def write_page(results: Results) -> None:
     taken = {name: results.measures[name] for name in measures.NAMES if name in results.measures}
-    machines = " or ".join(sorted({result.machine for result in taken.values()}))
-    parts = [_wrapped(f"Measured on {machines}.")] if taken else []
+    by_machine: dict[str, list[str]] = {}
+    for name, result in taken.items():
+        by_machine.setdefault(result.machine, []).append(f"`{name}`")
+    parts = [
+        _wrapped(f"Measured on {machine}" + f": {', '.join(names)}" * (len(by_machine) > 1) + ".")
+        for machine, names in by_machine.items()
+    ]
     if "ctr" in taken:
         CHART.write_text(chart.draw(taken["ctr"].speeds))
         parts.append(f"![Records per second on the ctr workload]({CHART.name})\n")
