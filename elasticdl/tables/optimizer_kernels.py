@@ -12,6 +12,7 @@ from elasticdl.tables.optimizers import options_of, refusal
 from elasticdl.tables.row_kernels import prefetch_row
 
 ONLY_ROW = np.zeros(1, np.int64)  # the dense weights are a single long record
+_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
 # Each kernel takes the records, which of them to update, their gradients and its constants.
 _rule = kernel(writes(float32, 2), reads(int64), reads(float32, 2), reads(float32))
@@ -22,6 +23,12 @@ def _row(records: np.ndarray, rows: np.ndarray, i: int) -> int:
     if i + AHEAD < len(rows):
         prefetch_row(records, rows[i + AHEAD], records.shape[1])
     return uint64(rows[i])
+
+
+@helper
+def _flushed(average: float) -> float:
+    """With no gradient it would decay into subnormal numbers, which are slow, and stay there."""
+    return float32(0) if abs(average) < _SMALLEST_NORMAL else average
 
 
 @kernel(writes(float32, 2), reads(int64), int64, int64, float32, float32)
@@ -46,7 +53,7 @@ def _sgd(records: np.ndarray, rows: np.ndarray, gradients: np.ndarray, given: np
             continue
         for j in range(dim):
             change = gradients[i, j] * rate
-            speed = records[row, dim + j] * momentum - change
+            speed = _flushed(records[row, dim + j] * momentum - change)
             records[row, dim + j] = speed
             records[row, j] += speed * momentum - change if nesterov else speed
 
@@ -76,9 +83,10 @@ def _adam(records: np.ndarray, rows: np.ndarray, gradients: np.ndarray, given: n
         row = _row(records, rows, i)
         for j in range(dim):
             gradient = gradients[i, j]
-            records[row, dim + j] += (gradient - records[row, dim + j]) * gain_1
-            velocity = records[row, velocities + j]
-            records[row, velocities + j] = velocity + (gradient * gradient - velocity) * gain_2
+            mean, velocity = records[row, dim + j], records[row, velocities + j]
+            records[row, dim + j] = _flushed(mean + (gradient - mean) * gain_1)
+            velocity += (gradient * gradient - velocity) * gain_2
+            records[row, velocities + j] = _flushed(velocity)
         if amsgrad:
             for j in range(dim):
                 if records[row, velocities + j] > records[row, divisors + j]:
@@ -101,15 +109,15 @@ def _rmsprop(
         row = _row(records, rows, i)
         for j in range(dim):
             gradient = gradients[i, j]
-            variance = rho * records[row, dim + j] + gain * (gradient * gradient)
+            variance = _flushed(rho * records[row, dim + j] + gain * (gradient * gradient))
             records[row, dim + j] = variance
             if centered:
-                average = rho * records[row, averages + j] + gain * gradient
+                average = _flushed(rho * records[row, averages + j] + gain * gradient)
                 records[row, averages + j] = average
                 variance -= average * average
             change = rate * gradient / np.sqrt(variance + epsilon)
             if momentum:
-                change += momentum * records[row, speeds + j]
+                change = _flushed(change + momentum * records[row, speeds + j])
                 records[row, speeds + j] = change
             records[row, j] -= change
 

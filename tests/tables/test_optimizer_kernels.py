@@ -91,6 +91,24 @@ def test_vector_lanes_and_scalar_code_give_the_same_bits(new_rig, name, options)
     assert rig.reader().dense().tobytes() == rig.pull(ids).tobytes() != dense.tobytes()
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {"momentum": 0.6}),
+        ("Adam", {"beta_1": 0.6, "beta_2": 0.6}),
+        ("RMSprop", {"rho": 0.6, "momentum": 0.6, "centered": True}),
+    ],
+)
+def test_the_state_of_a_weight_with_no_gradient_decays_to_zero(new_rig, name, options):
+    rig = new_rig(model_with(Optimizer(name=name, config=options)))
+    for step in range(250):
+        rig.apply(Gradients(1, 0.1, np.full(41, step == 0, np.float32), np.zeros(0)))
+    rig.snapshot()
+    reader = rig.reader()
+    assert reader.slot_names
+    assert not any(reader.slot("w", slot).any() for slot in reader.slot_names)
+
+
 def test_ftrl_stands_still_at_rate_zero(new_rig):
     rig = new_rig(model_with(Optimizer(name="Ftrl", config={"beta": 0.1})))
     before = rig.sha256()
