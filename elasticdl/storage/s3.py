@@ -4,9 +4,11 @@ This goes to botocore rather than through s3fs, because the job's logs need what
 view hides: the status of a conditional write, object metadata, and retries part by part.
 """
 
+import base64
 import contextlib
 import errno
 import functools
+import hashlib
 import itertools
 import os
 import secrets
@@ -92,7 +94,7 @@ class S3Store(Store):
         parts = _parts(data)
         first = next(parts, b"")
         if len(first) < _PART_BYTES:
-            self._call("write", name, "put_object", Body=first)
+            self._call("write", name, "put_object", **_body(first))
         else:
             self._write_in_parts(name, itertools.chain([first], parts))
 
@@ -128,7 +130,9 @@ class S3Store(Store):
         def put(client: Any) -> bool:
             is_retry = next(attempts) > 0
             try:
-                client.put_object(**where, Body=data, IfNoneMatch="*", Metadata={_WRITER: writer})
+                client.put_object(
+                    **where, **_body(data), IfNoneMatch="*", Metadata={_WRITER: writer}
+                )
             except boto_errors.ClientError as error:
                 if _status(error) != 412:
                     raise
@@ -240,6 +244,12 @@ def _shared_client(_pid: int, _settings: tuple[tuple[str, str], ...]) -> Any:
         response_checksum_validation="when_required",
     )
     return botocore.session.Session().create_client("s3", config=config)
+
+
+def _body(data: bytes) -> dict[str, object]:
+    """Without the digest, some servers keep what came before a killed writer's connection ended."""
+    digest = hashlib.md5(data, usedforsecurity=False).digest()
+    return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
 
 
 def _delete_key(bucket: str, key: str, client: Any) -> None:

@@ -142,8 +142,8 @@ class Relay:
     def __init__(self, host, target_port):
         self._listener, self._target = socket.create_server((host, 0)), (_LOOPBACK, target_port)
         self.port = self._listener.getsockname()[1]
-        self.refused = self.lost_replies = self.bytes_served = 0
-        self._is_cut, self._doomed_request = False, None
+        self.refused = self.lost_replies = self.cut_bodies = self.bytes_served = 0
+        self._is_cut, self._doomed_request, self._cut_request = False, None, None
         self._open, self._lock = set(), threading.Lock()
 
     def __enter__(self):
@@ -170,6 +170,10 @@ class Relay:
         """The server carries out the next request that begins so, and the client never hears."""
         self._doomed_request = request_start
 
+    def cut_body_of(self, request_start, keep=0):
+        """The next request that begins so ends after its head and `keep` bytes of its body."""
+        self._cut_request = request_start, keep
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
@@ -194,11 +198,24 @@ class Relay:
                     if self._doomed_request and request.startswith(self._doomed_request):
                         self._doomed_request = None
                         doomed.set()
+                    if self._cut_request and request.startswith(self._cut_request[0]):
+                        self._send_part(request, client, server, replies)
+                        break
                     server.sendall(request)
             _hang_up(client, server)
             replies.join()
             with self._lock:
                 self._open.discard(client)
+
+    def _send_part(self, request, client, server, replies):
+        (_, keep), self._cut_request = self._cut_request, None
+        head, gap, body = request.partition(b"\r\n\r\n")
+        server.sendall(head + gap)
+        server.sendall((body or client.recv(1 << 20))[:keep])
+        _hang_up(client)
+        server.shutdown(socket.SHUT_WR)
+        replies.join()
+        self.cut_bodies += 1
 
     def _replies(self, server, client, doomed):
         with contextlib.suppress(OSError):

@@ -43,6 +43,18 @@ def test_a_creator_whose_reply_was_lost_still_knows_that_it_won(s3):
     assert not store.create("slot", b"same")
 
 
+@pytest.mark.parametrize("keep", [0, 3])
+@pytest.mark.parametrize("verb", ["create", "write"])
+def test_a_request_that_is_cut_short_leaves_no_file(s3, verb, keep):
+    store, cut_before = S3Store(s3.new_url(), patience_secs=0), s3.relay.cut_bodies
+    s3.relay.cut_body_of(request_for("PUT", store, "file"), keep)
+    with pytest.raises(StorageError):
+        getattr(store, verb)("file", b"content")
+    while s3.relay.cut_bodies == cut_before:
+        time.sleep(0.01)
+    assert not store.exists("file")
+
+
 def test_an_upload_in_parts_survives_losing_its_last_reply(s3):
     store, lost_before = open_store(s3.new_url()), s3.relay.lost_replies
     s3.relay.lose_reply_to(request_for("POST", store, "large?uploadId"))
