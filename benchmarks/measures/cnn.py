@@ -1,8 +1,7 @@
 """The Fashion-MNIST example beside Keras 3 `fit`.
 
 `fit` has all the cores, ready-made batches in memory, and 16 steps per call. ElasticDL has 2
-workers and 1 parameter server, reads the example's Parquet file, and writes a checkpoint after each
-epoch.
+workers and 1 parameter server, reads the example's Parquet file, and writes snapshots.
 """
 
 from benchmarks.harness.bench import Bench, warmed

@@ -1,8 +1,8 @@
 """30 million rows in Redis.
 
 A job with one parameter server and a 256 MiB cache makes 30 million rows of 128 bytes in its first
-epoch. Then the server is killed, and its successor must find the trained rows. This measure does
-not need an idle machine, but 12 GB of memory.
+epoch, and takes a checkpoint. Then the server is killed, and its successor must find the trained
+rows. This measure does not need an idle machine, but 12 GB of memory.
 """
 
 import time
@@ -23,6 +23,7 @@ def measure(bench: Bench) -> Result:
     records, data = bench.size(300_000, 10_000), bench.folder() / "records.parquet"
     pq.write_table(pa.table({"record": np.arange(records)}), data)
     flags = {"training_data": data, "minibatch_size": BATCH_SIZE}
+    flags["checkpoint_steps"] = records // BATCH_SIZE  # or the epoch's end would be trained again
     flags |= {"embedding_store": "redis", "embedding_cache": bench.size("256Mi", "64Mi")}
     job = bench.job("growing", ctr_data.MODEL.with_name("growing.py"), **flags)
 
