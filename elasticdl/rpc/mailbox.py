@@ -1,6 +1,6 @@
 """Memory that a worker's stream shares with a server on the same machine.
 
-gRPC copies a message five times on its way. A message in the mailbox is written once and read in
+gRPC copies a message over and over on its way. A message in the mailbox is written once and read in
 place, and the stream carries only the word that it is there. Each stream has a mailbox of its own,
 which goes with the last process that has it open.
 """
