@@ -34,6 +34,7 @@ LIST_SECS = 0.5
 BRISK_LIST_SECS = 0.04  # for a moment after a process has gone quiet or been asked to stop
 SHOW_SECS = 0.25
 PUBLISH_SECS = 1.0
+STORE_SECS = 5.0  # at most, that news of a loss is held back for a slow job directory
 SWEEP_SECS = 5.0
 
 log = logging.getLogger(__name__)
@@ -80,11 +81,12 @@ class Driver:
         self.guests = Guests(meter, record.generation)
         self._autoscaler = Autoscaler(self.coordinator, self._reconciler)
         self._reporter = StatusReporter(self.coordinator, earlier)
+        self._status = self._reporter.current(self._fleet, self._now())
+        self._storing = asyncio.Lock()
 
     async def run(self) -> Status:
         """Returns the job's last status, or raises ReplacedError."""
         self._service.open(self.coordinator)
-        self._service.show(self._reporter.current(self._fleet, self._now()))
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 loops = [self._decide(), self._show(), self._sweep(), self._redis.run()]
@@ -100,7 +102,8 @@ class Driver:
         self._log_events(status)
         if status.state == "succeeded":
             await asyncio.to_thread(self._delete, Sweep.after_success(self.coordinator.record))
-        await asyncio.to_thread(self._tell, status)
+        recorders = (*self._observers, self._process.directory.write_status, self._launcher.publish)
+        await asyncio.to_thread(self._tell, status, *recorders)
         return status
 
     def _now(self) -> float:
@@ -203,6 +206,11 @@ class Driver:
             status = self._reporter.current(self._fleet, self._now())
             if waiting := storage.waiting_reason():
                 status = status.replace(reason=f"master: {waiting}")
+            self._status, shown = status, self._service.status
+            if status.accounting.failures_survived != shown.accounting.failures_survived:
+                # Stored first, or the next master would forget a loss that the user has seen.
+                storing = self._tasks.create_task(self._store())
+                await asyncio.wait([storing], timeout=0 if waiting else STORE_SECS)
             self._service.show(status)
             self._log_events(status)
             await asyncio.sleep(SHOW_SECS)
@@ -216,19 +224,23 @@ class Driver:
     async def _publish(self) -> None:
         """Not cancelled, because a write in flight could land on top of the last status."""
         while True:
-            await asyncio.to_thread(self._tell, self._service.status)
+            await asyncio.to_thread(self._tell, self._status, *self._observers)
+            await asyncio.to_thread(self._tell, await self._store(), self._launcher.publish)
             if await self._is_over.wait(PUBLISH_SECS):
                 return
 
-    def _tell(self, status: Status) -> None:
+    async def _store(self) -> Status:
+        """Writes the newest status to the job directory, and returns it."""
+        async with self._storing:
+            status = self._status
+            await asyncio.to_thread(self._tell, status, self._process.directory.write_status)
+        return status
+
+    def _tell(self, status: Status, *recorders: Observer) -> None:
         self._require_role()
-        for tell in (
-            *self._observers,
-            self._process.directory.write_status,
-            self._launcher.publish,
-        ):
+        for recorder in recorders:
             try:
-                tell(status)
+                recorder(status)
             except (ElasticDLError, OSError) as error:
                 log.warning("Cannot record the status: %s", error)
 

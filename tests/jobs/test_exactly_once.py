@@ -28,6 +28,8 @@ def test_through_lost_workers(jobs, tmp_path):
     for number in (signal.SIGKILL, signal.SIGTERM):
         before = run.ready("worker", 3)
         victim = run.kill("worker", number)
+        if number == signal.SIGKILL:  # shown, so it must be where a new master would find it
+            assert run.job.directory.status().accounting.failures_survived == {"worker": 1}
         assert set(before) - set(run.ready("worker", 3)) == {victim}
         run.progress()
     faults.freeze_until_suspected(run, "worker")
