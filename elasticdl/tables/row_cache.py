@@ -107,7 +107,9 @@ class RowCache:
     def wants_snapshot(self) -> bool:
         changed = sum(rows.pinned[rows.next_capture] * rows.row_bytes for rows in self.resident)
         is_filling = changed > _SNAPSHOT_AT * self.budget_bytes
-        return (is_filling and not self.has_room_to_preload) or self.is_full
+        # A capture that is on its way to Redis will make room sooner than a new one could.
+        is_stuck = self.is_full and not self._captures
+        return (is_filling and not self.has_room_to_preload) or is_stuck
 
     @property
     def is_full(self) -> bool:

@@ -52,7 +52,8 @@ class Weights:
     def wants_snapshot(self):
         if not self._cache_updates:
             return False
-        return self._is_full or 2 * (self._count - self._captured) > self._cache_updates
+        is_stuck = self._is_full and self._published >= self._captured
+        return is_stuck or 2 * (self._count - self._captured) > self._cache_updates
 
     @property
     def waiting_reason(self):
