@@ -6,7 +6,9 @@ import numpy as np
 
 from elasticdl.job.model_info import ModelInfo
 
-PARTITIONS = 256  # for new jobs; a job records its own number, which also caps its shards
+# For new jobs: a job records its own number, which also caps its shards. Each costs a Redis
+# command whenever a batch misses the cache.
+PARTITIONS = 128
 
 
 def partition_of(ids: np.ndarray, partitions: int) -> np.ndarray:

@@ -74,7 +74,8 @@ class RedisTables:
         self.close()
 
     def _read(self, info: CatalogTable, ids: np.ndarray, out: np.ndarray) -> None:
-        reading = self._keys.read(self._link, [(info.number, ids)], self._catalog.partitions)
+        wanted, expires = [(info.number, ids)], info.expire_after_steps is not None
+        reading = self._keys.read(self._link, wanted, self._catalog.partitions, with_steps=expires)
         # Zeros from a hash that has lost its rows would pass for unseen ids.
         if any(not stamp or stamp.startswith(REBUILDING) for stamp in reading.stamps.values()):
             raise TableStoreBusyError(

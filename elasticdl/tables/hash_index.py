@@ -77,6 +77,8 @@ def _insert(buckets: np.ndarray, mask: int, row_ids: np.ndarray, rows: np.ndarra
 def _delete(buckets: np.ndarray, mask: int, row_ids: np.ndarray, rows: np.ndarray) -> None:
     size = len(buckets)
     for i in range(len(rows)):
+        if i + AHEAD < len(rows):
+            prefetch(buckets, _home(mix(uint64(row_ids[rows[i + AHEAD]])), size))
         hole = _home(mix(uint64(row_ids[rows[i]])), size)
         while buckets[hole] & mask != rows[i] + 1:
             hole = _after(hole, size)

@@ -12,12 +12,12 @@ from elasticdl.checkpoint.snapshot import RowPiece
 from elasticdl.errors import InputError
 from elasticdl.job.layout import partition_of
 from elasticdl.job.value import Document, Value
-from elasticdl.tables.redis_link import Command, Link, pack
+from elasticdl.tables.redis_link import Command, Link, Request, Transaction, pack
 
 UPDATING = b"updating:"  # starts the stamp of a hash that is between two snapshots
 REBUILDING = b"rebuilding:"  # and of one that lacks rows
 
-_FIELD = np.dtype([("field_head", "S5"), ("number", "<u2"), ("id", "<i8"), ("field_end", "S2")])
+_BLANK_FIELD = b"$10\r\n%b\r\n" % bytes(10)  # in the wire format: a row set's number, and an id
 
 # ARGV[1] of every script is the stamp that it must find. So a command that is late, repeated, or
 # follows one that a failover has lost changes nothing, and answers 0.
@@ -38,6 +38,25 @@ if ARGV[3] ~= '' then redis.call('HSET', key, 'step', ARGV[3]) end
 redis.call('HSET', key, 'stamp', ARGV[2])
 return 1"""
 )
+# A row costs Redis twice as much through a script, so a large chunk is a plain HSET in a
+# transaction. _VETO stops that if the stamp is another. Should _VETO itself be refused, the rows
+# land whatever the stamp was, but it stays void unless it was the right one.
+_VETO = b"""local key = KEYS[1]
+if (redis.call('HGET', key, 'stamp') or '') == ARGV[1] then return end
+redis.call('HSET', key, 'veto', 1) redis.call('HDEL', key, 'veto')"""
+_OPEN = b"""local key = KEYS[1]
+local is_next = (redis.call('HGET', key, 'stamp') or '') == ARGV[1]
+redis.call('HSET', key, 'stamp', is_next and ARGV[2] or 'rebuilding:torn')
+redis.call('HSETNX', key, ARGV[3], 0)
+redis.call('HINCRBY', key, ARGV[3], -redis.call('HLEN', key))"""
+_CLOSE = (
+    _GUARD
+    + b"""redis.call('HINCRBY', key, ARGV[4], redis.call('HLEN', key))
+if ARGV[3] ~= '' then redis.call('HSET', key, 'step', ARGV[3]) end
+redis.call('HSET', key, 'stamp', ARGV[2])
+return 1"""
+)
+_MAX_SCRIPTED_ROWS = 128  # where the transaction's own commands cost more than they save
 # Expired records count as absent, so removing them leaves the stamp true.
 _PURGE = (
     _GUARD
@@ -105,13 +124,14 @@ class Reading(NamedTuple):
 
     found: list[Found]
     stamps: dict[int, bytes]  # empty for a hash that does not exist
-    steps: dict[int, bytes | None]
+    steps: dict[int, bytes | None]  # if they were asked for
 
 
 class JobKeys:
     def __init__(self, job_name: str) -> None:
         self._prefix = f"elasticdl:{job_name}:".encode()
         self.catalog = self._prefix + b"catalog"
+        self._read_heads = functools.cache(self._read_head)
 
     def partition(self, partition: int) -> bytes:
         return b"%b%d" % (self._prefix, partition)
@@ -141,7 +161,11 @@ class JobKeys:
             link.execute([Command(key, pack(b"UNLINK", key)) for key in keys])
 
     def read(
-        self, link: Link, wanted: Sequence[tuple[int, np.ndarray]], partitions: int
+        self,
+        link: Link,
+        wanted: Sequence[tuple[int, np.ndarray]],
+        partitions: int,
+        with_steps: bool = False,
     ) -> Reading:
         """`wanted` pairs row set numbers with ids. One command per partition, whatever it holds."""
         sizes = [len(ids) for _, ids in wanted]
@@ -149,22 +173,23 @@ class JobKeys:
         homes = partition_of(ids, partitions)
         order = np.argsort(homes.astype(np.min_scalar_type(partitions)), kind="stable")
         numbers = np.repeat([number for number, _ in wanted], sizes)
-        fields = _arguments(numbers[order], ids[order], _FIELD)
-        packed, size = fields.tobytes(), fields.itemsize
+        packed, size = bytes(_arguments(numbers[order], ids[order])), len(_BLANK_FIELD)
         counts = np.bincount(homes)
         asked = np.flatnonzero(counts).tolist()
+        # The most frequent command of all, so it is packed by hand.
+        heads, others = self._read_heads, 3 + with_steps
+        tail = b"$4\r\nstep\r\n" * with_steps + b"$5\r\nstamp\r\n"
         commands, start = [], 0
         for partition, count in zip(asked, counts[asked].tolist(), strict=True):
-            key, tail = self.partition(partition), packed[start : start + count * size]
-            # The most frequent command of all, so it is packed by hand.
-            head = b"*%d\r\n$5\r\nHMGET\r\n$%d\r\n%b\r\n" % (count + 4, len(key), key)
-            commands.append(Command(key, b"%b%b$4\r\nstep\r\n$5\r\nstamp\r\n" % (head, tail)))
-            start += count * size
-        replies = dict(zip(asked, link.execute(commands), strict=True))
-        stamps = {partition: reply.pop() or b"" for partition, reply in replies.items()}
-        steps = {partition: reply.pop() for partition, reply in replies.items()}
+            (key, head), stop = heads(partition), start + count * size
+            command = b"*%d%b%b%b" % (count + others, head, packed[start:stop], tail)
+            commands.append(Command(key, command))
+            start = stop
+        replies = link.execute(commands)
+        stamps = dict(zip(asked, [reply.pop() or b"" for reply in replies], strict=True))
+        steps = dict(zip(asked, map(list.pop, replies), strict=True)) if with_steps else {}
         records = np.empty(len(ids), object)
-        flat = itertools.chain.from_iterable(replies.values())
+        flat = itertools.chain.from_iterable(replies)
         records[order] = np.fromiter(flat, object, len(ids))
         columns = (homes, records.astype(bool), records)
         spans = itertools.pairwise([0, *itertools.accumulate(sizes)])
@@ -186,22 +211,34 @@ class JobKeys:
         successor: bytes,
         step: int | None,
         rows: RowPiece | None,
-    ) -> Command:
+    ) -> Request:
         """The last chunk of a version gives its step, and may have no rows."""
-        key, counter, tail, count = self.partition(partition), b"", b"", 0
+        key, counter, tail, count = self.partition(partition), b"", bytearray(), 0
         if rows:
             row_set, _, (ids, words, _) = rows
-            head, layout = _pair(row_set.width)
-            pairs = _arguments(row_set.number, ids, layout)
-            pairs["head"], pairs["words"], pairs["end"] = head, words, b"\r\n"
-            counter, tail, count = b"rows:%d" % row_set.number, pairs.tobytes(), 2 * len(ids)
-        arguments = (key, stamp, successor, b"" if step is None else b"%d" % step, counter)
-        return Command(key, pack(b"EVAL", _WRITE, b"1", *arguments, tail=tail, tail_count=count))
+            counter, count = b"rows:%d" % row_set.number, 2 * len(ids)
+            tail = _arguments(row_set.number, ids, words)
+        ending = (successor, b"" if step is None else b"%d" % step, counter)
+        if count <= 2 * _MAX_SCRIPTED_ROWS:
+            arguments = (b"EVAL", _WRITE, b"1", key, stamp, *ending)
+            return Command(key, pack(*arguments, tail=tail, tail_count=count))
+        midway = REBUILDING + successor
+        steps = [
+            self._script(_OPEN, partition, stamp, midway, counter).packed,
+            pack(b"HSET", key, tail=tail, tail_count=count),
+            self._script(_CLOSE, partition, midway, *ending).packed,
+        ]
+        return Transaction(key, self._script(_VETO, partition, stamp).packed, steps)
 
     def purge(self, partition: int, stamp: bytes, count: int, horizons: dict[int, int]) -> Command:
         """Looks at `count` more records, and removes those older than their row set's horizon."""
         numbers = (b"%d" % number for number in itertools.chain([count], *horizons.items()))
         return self._script(_PURGE, partition, stamp, *numbers)
+
+    def _read_head(self, partition: int) -> tuple[bytes, bytes]:
+        """The key, and what an HMGET of it has between its length and its fields."""
+        key = self.partition(partition)
+        return key, pack(b"HMGET", key).removeprefix(b"*2")
 
     def _script(self, script: bytes, partition: int, *arguments: bytes) -> Command:
         key = self.partition(partition)
@@ -209,16 +246,28 @@ class JobKeys:
 
 
 @functools.cache
-def _pair(width: int) -> tuple[bytes, np.dtype]:
-    """What comes before a record in the wire format, and the layout of a field with its record."""
-    head = b"$%d\r\n" % (4 * width)
-    record = [("head", f"S{len(head)}"), ("words", "<f4", (width,)), ("end", "S2")]
-    return head, np.dtype([*_FIELD.descr, *record])
+def _template(record_bytes: int) -> tuple[bytes, np.dtype]:
+    """A blank field, with a blank record unless that is empty, and the places to fill in."""
+    blank = _BLANK_FIELD
+    if record_bytes:
+        blank += b"$%d\r\n%b\r\n" % (record_bytes, bytes(record_bytes))
+    places = {
+        "names": ["number", "id", "record"],
+        "formats": ["<u2", "<i8", f"V{record_bytes}"],
+        "offsets": [5, 7, len(blank) - record_bytes - 2],
+        "itemsize": len(blank),
+    }
+    return blank, np.dtype(places)  # type: ignore[call-overload]
 
 
-def _arguments(numbers: np.ndarray | int, ids: np.ndarray, layout: np.dtype) -> np.ndarray:
-    """Each id's field in the wire format."""
-    packed = np.empty(len(ids), layout)
-    packed["field_head"], packed["field_end"] = b"$10\r\n", b"\r\n"
-    packed["number"], packed["id"] = numbers, ids
+def _arguments(
+    numbers: np.ndarray | int, ids: np.ndarray, words: np.ndarray | None = None
+) -> bytearray:
+    """Each id's field in the wire format, followed by its record if those are given."""
+    blank, layout = _template(0 if words is None else words[0].nbytes)
+    packed = bytearray(blank) * len(ids)
+    places = np.frombuffer(packed, layout)
+    places["number"], places["id"] = numbers, ids
+    if words is not None:
+        places["record"] = words.view(layout["record"])[:, 0]
     return packed

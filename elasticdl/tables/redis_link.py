@@ -1,6 +1,7 @@
 """Sends many ready-made commands to a Redis Cluster or server, in one round trip per node."""
 
 import inspect
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -19,7 +20,6 @@ from elasticdl.tables.redis_settings import PASSWORD_VARIABLE, RedisSettings
 
 _MAX_CONCURRENT_CALLS = 8  # and so connections to one node
 _MAX_REDIRECTS = 4
-_ASKING = b"*1\r\n$6\r\nASKING\r\n"
 _PASSING = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
@@ -36,15 +36,40 @@ class Command(NamedTuple):
     key: bytes  # decides the node
     packed: bytes  # in Redis's wire format
 
+    @property
+    def size(self) -> int:
+        return len(self.packed)
 
-def pack(*arguments: bytes, tail: bytes = b"", tail_count: int = 0) -> bytes:
+
+class Transaction(NamedTuple):
+    """Steps that run as one, unless the key has been changed since `veto` began, even by `veto`.
+
+    The reply is that of the last step, or None if they did not run.
+    """
+
+    key: bytes
+    veto: bytes
+    steps: Sequence[bytes]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.steps))
+
+
+Request = Command | Transaction
+
+
+def pack(*arguments: bytes, tail: bytes | bytearray = b"", tail_count: int = 0) -> bytes:
     """`tail` holds `tail_count` more arguments, which are packed already."""
     head = [b"$%d\r\n%b\r\n" % (len(argument), argument) for argument in arguments]
     return b"".join([b"*%d\r\n" % (len(arguments) + tail_count), *head, tail])
 
 
+_ASKING, _MULTI, _EXEC = pack(b"ASKING"), pack(b"MULTI"), pack(b"EXEC")
+
+
 class Link(Protocol):
-    def execute(self, commands: Sequence[Command]) -> list[Any]:
+    def execute(self, commands: Sequence[Request]) -> list[Any]:
         """The replies, in order. After an error, any of the commands may have run, or may yet.
 
         TableStoreBusyError means that trying again can help.
@@ -75,7 +100,7 @@ class RedisLink:
         self._connecting = threading.Lock()
         self._calls = threading.Semaphore(_MAX_CONCURRENT_CALLS)
 
-    def execute(self, commands: Sequence[Command]) -> list[Any]:
+    def execute(self, commands: Sequence[Request]) -> list[Any]:
         replies: list[Any] = [None] * len(commands)
         pending = list(range(len(commands)))
         with self._calls, self._translating():
@@ -110,19 +135,19 @@ class RedisLink:
         self.close()
 
     def _attempt(
-        self, commands: Sequence[Command], pending: list[int], replies: list[Any]
+        self, commands: Sequence[Request], pending: list[int], replies: list[Any]
     ) -> list[int]:
         """Returns the commands whose keys have moved."""
         routes, moved = self._connected(), []
         by_node: dict[redis.Redis, list[int]] = {}
         for index in pending:
             by_node.setdefault(routes.node_of(commands[index].key), []).append(index)
-        sent = {node: [commands[index].packed for index in its] for node, its in by_node.items()}
+        sent = {node: [commands[index] for index in its] for node, its in by_node.items()}
         for node, answers in _round_trip(sent).items():
             for index, reply in zip(by_node[node], answers, strict=True):
                 if type(reply) is exceptions.AskError:
                     host = routes.node_at(reply.node_addr)
-                    reply = _round_trip({host: [_ASKING, commands[index].packed]})[host][1]
+                    reply = _round_trip({host: [commands[index]]}, asking=True)[host][0]
                 if isinstance(reply, exceptions.AskError):  # MovedError is one too
                     moved.append(index)
                 elif isinstance(reply, Exception):
@@ -186,7 +211,8 @@ class RedisLink:
             return TableStoreBusyError(f"{self.name} is not available: {text}")
         return StorageError(
             f"{self.name} refused a command: {text}. Its user needs INFO, CLUSTER SLOTS, COMMAND, "
-            "EVAL, and the hash and string commands on keys that start with elasticdl:."
+            "EVAL, transactions, and the hash and string commands on keys that start with "
+            "elasticdl:."
         )
 
 
@@ -223,25 +249,46 @@ class _Routes:
             node.connection_pool.disconnect(inuse_connections=False)
 
 
-def _round_trip(sent: dict[redis.Redis, list[bytes]]) -> dict[redis.Redis, list[Any]]:
+def _round_trip(
+    sent: dict[redis.Redis, list[Request]], asking: bool = False
+) -> dict[redis.Redis, list[Any]]:
     """Writes to every node before it reads from any. Error replies are returned, not raised."""
     with ExitStack() as borrowed, ExitStack() as on_failure:
-        connections = {}
-        for node, commands in sent.items():
+        connections, wires = {}, {}
+        for node, requests in sent.items():
             connection = connections[node] = node.connection_pool.get_connection()
             borrowed.callback(node.connection_pool.release, connection)
             on_failure.callback(connection.disconnect)  # it may have replies left to read
-            connection.send_packed_command([b"".join(commands)])
-        replies = {node: [_reply(each) for _ in sent[node]] for node, each in connections.items()}
+            wires[node] = [_commands_of(request, asking) for request in requests]
+            connection.send_packed_command([b"".join(itertools.chain(*wires[node]))])
+        replies = {
+            node: [_reply(connection, wire) for wire in wires[node]]
+            for node, connection in connections.items()
+        }
         on_failure.pop_all()
     return replies
 
 
-def _reply(connection: Any) -> Any:
-    try:
-        return connection.read_response()
-    except exceptions.ResponseError as error:
-        return error
+def _commands_of(request: Request, asking: bool) -> tuple[bytes, ...]:
+    """ASKING holds for one command, or for one transaction."""
+    ask = (_ASKING,) if asking else ()
+    if isinstance(request, Command):
+        return (*ask, request.packed)
+    watch = pack(b"WATCH", request.key)
+    return (*ask, watch, *ask, request.veto, *ask, _MULTI, *request.steps, _EXEC)
+
+
+def _reply(connection: Any, commands: tuple[bytes, ...]) -> Any:
+    """The first error, or else the last reply."""
+    error = None
+    for _ in commands:
+        try:
+            reply = connection.read_response()
+        except exceptions.ResponseError as refusal:
+            error = error or refusal
+    if error is None and commands[-1] is _EXEC and reply:
+        return next((each for each in reply if isinstance(each, Exception)), reply[-1])
+    return error or reply
 
 
 def options_of(url: str) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from elasticdl.checkpoint.schema import Schema
 from elasticdl.checkpoint.snapshot import RowPiece
 from elasticdl.errors import TableStoreBusyError
 from elasticdl.tables.redis_keys import REBUILDING, UPDATING, Catalog, JobKeys, Reading
-from elasticdl.tables.redis_link import Command, Link
+from elasticdl.tables.redis_link import Command, Link, Request
 
 _PARTITIONS_AT_ONCE = 32  # an interrupted rebuild starts only these again
 _PIPELINE_BYTES = 1 << 21
@@ -64,9 +64,9 @@ class RedisMirror:
 
     def advance(self, chain: Chain) -> bool:
         """Writes the chain's new deltas without a look first. True if every hash took them."""
-        rewrites = []
+        rewrites, nonce = [], _nonce()
         for partition, expected in self._expected.items():
-            rewrites.append(_plan(partition, min(expected), chain))
+            rewrites.append(_plan(partition, min(expected), chain, nonce))
             if len(expected) > 1 or not rewrites[-1].skip:
                 return False
         if not self._rewrite(chain, [each for each in rewrites if each.stamp != each.version]):
@@ -95,9 +95,9 @@ class RedisMirror:
     def _survey(self, chain: Chain) -> tuple[list[_Rewrite], list[int]]:
         partitions, row_sets = list(self._expected), len(self._schema.row_sets)
         replies = self._link.execute([self._keys.survey(p, row_sets) for p in partitions])
-        rewrites = []
+        rewrites, nonce = [], _nonce()
         for partition, (stamp, *_) in zip(partitions, replies, strict=True):
-            rewrite = _plan(partition, stamp or b"", chain)
+            rewrite = _plan(partition, stamp or b"", chain, nonce)
             if stamp == rewrite.version:
                 self._expected[partition] = frozenset([stamp])
             else:
@@ -107,18 +107,18 @@ class RedisMirror:
 
     def _rewrite(self, chain: Chain, rewrites: list[_Rewrite]) -> bool:
         """True if every command found the stamp that it needed."""
-        pipeline: list[Command] = []
+        pipeline: list[Request] = []
         size, is_applied = 0, True
         for at in range(0, len(rewrites), _PARTITIONS_AT_ONCE):
             for command in self._commands(chain, rewrites[at : at + _PARTITIONS_AT_ONCE]):
                 pipeline.append(command)
-                size += len(command.packed)
+                size += command.size
                 if size >= _PIPELINE_BYTES:
                     is_applied &= all(self._link.execute(pipeline))
                     pipeline, size = [], 0
         return all(self._link.execute(pipeline)) and is_applied
 
-    def _commands(self, chain: Chain, rewrites: list[_Rewrite]) -> Iterator[Command]:
+    def _commands(self, chain: Chain, rewrites: list[_Rewrite]) -> Iterator[Request]:
         keys = self._keys
         for rewrite in rewrites:
             is_routine = rewrite.skip and self._is_expected(rewrite.partition, rewrite.stamp)
@@ -156,7 +156,11 @@ class RedisMirror:
             yield self._keys.purge(rewrite.partition, rewrite.version, size, horizons)
 
 
-def _plan(partition: int, stamp: bytes, chain: Chain) -> _Rewrite:
+def _nonce() -> bytes:
+    return secrets.token_hex(8).encode()
+
+
+def _plan(partition: int, stamp: bytes, chain: Chain, nonce: bytes) -> _Rewrite:
     """A hash that is at a version of this history, or between two, needs only the later files."""
     history = chain.history(partition)
 
@@ -167,7 +171,7 @@ def _plan(partition: int, stamp: bytes, chain: Chain) -> _Rewrite:
         return next((n for n in range(len(history), 0, -1) if version_after(n) == version), 0)
 
     bounds = stamp.split(b":")[1:3] if stamp.startswith(UPDATING) else [stamp]
-    version, nonce = version_after(len(history)), secrets.token_hex(8).encode()
+    version = version_after(len(history))
     if not all(skips := list(map(files_up_to, bounds))):
         return _Rewrite(partition, stamp, REBUILDING + nonce, version, skip=0)
     attempt = UPDATING + b":".join([bounds[0], version, nonce])

@@ -44,7 +44,7 @@ def call(tmp_path, monkeypatch, capsys):
         (f"{TRAIN} --num-wrokers 3", "--num-workers"),
         (f"{TRAIN} --minibatch_size=0", "--minibatch-size must be greater than 0"),
         (f"{TRAIN} --num-workers many", "--num-workers"),
-        (f"{TRAIN} --num-ps-pods 1000", "--num-ps must be less than or equal to 256"),
+        (f"{TRAIN} --num-ps-pods 1000", "--num-ps must be less than or equal to 128"),
         (f"{TRAIN} --validation-split 1.5", "--validation-split must be less than 1"),
         (f"{TRAIN} --validation-split 0.1 --validation-data data.csv", "not both"),
         (f"{TRAIN} --evaluation-steps 5", "needs --validation-data"),

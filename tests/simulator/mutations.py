@@ -235,6 +235,20 @@ MUTATIONS = [
         STAMPS,
     ),
     Mutation(
+        "a large chunk applies only after its predecessor",
+        "tables/redis_keys.py",
+        "redis.call('HSET', key, 'veto', 1) redis.call('HDEL', key, 'veto')",
+        "",
+        STAMPS,
+    ),
+    Mutation(
+        "a large chunk that lands out of turn voids the stamp",
+        "tables/redis_keys.py",
+        "is_next and ARGV[2] or 'rebuilding:torn'",
+        "ARGV[2]",
+        STAMPS,
+    ),
+    Mutation(
         "rows under another stamp are not used",
         "tables/redis_mirror.py",
         "reading.stamps.items() if not self._is_expected(p, stamp)]",

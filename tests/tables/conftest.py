@@ -3,6 +3,7 @@ import secrets
 
 import pytest
 
+from elasticdl.tables import redis_keys
 from elasticdl.tables.redis_settings import RedisSettings
 from tests.servers.redis import PASSWORD, Server
 from tests.tables.rig import Rig
@@ -19,6 +20,13 @@ def new_rig(tmp_path):
     yield make
     for rig in rigs:
         rig.close()
+
+
+@pytest.fixture(params=["scripts", "transactions"])
+def either_writing(request, monkeypatch):
+    """These tests' chunks are small, and would never be written as large ones are."""
+    if request.param == "transactions":
+        monkeypatch.setattr(redis_keys, "_MAX_SCRIPTED_ROWS", 0)
 
 
 @pytest.fixture(scope="module")

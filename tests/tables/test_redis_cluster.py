@@ -58,6 +58,7 @@ def test_it_is_formed_with_the_slots_shared_out_and_a_replica_for_each_primary(c
 
 
 @pytest.mark.parametrize("pair", ["its own", "by URL"], indirect=True)
+@pytest.mark.usefixtures("either_writing")
 def test_a_failover_that_loses_acknowledged_writes(cluster, pair):
     primary = cluster.primaries[0]
     replica = cluster.cut_off_replica(primary)
@@ -77,8 +78,10 @@ def test_a_primary_and_its_replica_come_back_empty_at_the_same_addresses(cluster
     pair.check()
 
 
+@pytest.mark.usefixtures("either_writing")
 def test_slots_move_during_training(cluster, pair):
     source, target, _ = cluster.primaries
+    source.client.config_resetstat()
     with cluster.migrating(source, target, pair.cached.redis.job_name):
         pair.check()
     pair.check()

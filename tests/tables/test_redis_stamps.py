@@ -5,16 +5,19 @@ had before, as after a failover, or vanish. Commands of a call that failed may a
 """
 
 import random
+import secrets
 from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
 
 from elasticdl.checkpoint.chain import Chain
-from elasticdl.errors import TableStoreBusyError
+from elasticdl.checkpoint.schema import Records, Schema
+from elasticdl.checkpoint.snapshot import RowPiece
+from elasticdl.errors import StorageError, TableStoreBusyError
 from elasticdl.job.model_info import ModelInfo, Table
-from elasticdl.tables.redis_keys import Catalog, JobKeys
-from elasticdl.tables.redis_link import RedisLink
+from elasticdl.tables.redis_keys import REBUILDING, Catalog, JobKeys
+from elasticdl.tables.redis_link import RedisLink, Transaction, pack
 from elasticdl.tables.redis_mirror import RedisMirror
 from elasticdl.tables.redis_settings import RedisSettings
 from tests.servers.redis import PASSWORD
@@ -44,7 +47,7 @@ class World:
     def __init__(self, seed, rig, server):
         self.random, self.rig, self.client = random.Random(seed), rig, server.client
         self.link = RedisLink(RedisSettings(job_name="", url=server.url, password=PASSWORD))
-        self.keys, self.seen = JobKeys(f"world-{seed}"), Counter()
+        self.keys, self.seen = JobKeys(secrets.token_hex(4)), Counter()
         self.states, self.delayed, self.cuts = defaultdict(list), [], []
         self.is_calm = False
         self.replace_server()
@@ -119,6 +122,8 @@ class World:
             self.seen["late command"] += 1
 
     def run(self, command):
+        if isinstance(command, Transaction) and not self.is_calm and self.random.random() < 0.1:
+            command = command._replace(veto=pack(b"PING"))  # as if Redis had refused it
         (reply,) = self.link.execute([command])
         self.states[command.key].append(self.client.dump(command.key))
         return reply
@@ -139,6 +144,7 @@ class World:
         self.link.require_no_eviction()
 
 
+@pytest.mark.usefixtures("either_writing")
 @pytest.mark.parametrize(
     "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= 2)) for n in range(6)]
 )
@@ -158,3 +164,25 @@ def test_no_row_is_used_that_the_job_directory_does_not_hold(new_rig, shared_red
         world.publish()
         assert not world.check()
     assert all(world.seen[kind] for kind in ("lost writes", "late command", "refused", "used"))
+
+
+def test_a_large_chunk_out_of_turn_changes_nothing_or_voids_the_stamp(shared_redis):
+    keys, client = JobKeys(secrets.token_hex(4)), shared_redis.client
+    key, row_set = keys.partition(0), Schema.of(MODEL, 1).row_sets[0]
+
+    def chunk(stamp, successor, first):
+        records = Records(np.arange(first, first + 500), np.ones((500, 1), np.float32))
+        return keys.write(0, stamp, successor, 7, RowPiece(row_set, 0, records))
+
+    with RedisLink(RedisSettings(job_name="", url=shared_redis.url, password=PASSWORD)) as link:
+        late = chunk(b"one", b"late", 2000)
+        assert (link.execute([late]), client.exists(key)) == ([None], 0)
+
+        assert link.execute([chunk(b"", b"one", 0), chunk(b"one", b"two", 300)]) == [1, 1]
+        assert client.hmget(key, "stamp", "step", "rows:0") == [b"two", b"7", b"800"]
+        before = client.hgetall(key)
+        assert (link.execute([late]), client.hgetall(key)) == ([None], before)
+
+        with pytest.raises(StorageError, match="refused a command"):
+            link.execute([late._replace(veto=pack(b"NONSENSE"))])
+        assert client.hget(key, "stamp").startswith(REBUILDING)

@@ -44,6 +44,7 @@ def reader_of(server, rig, **options):
     return elasticdl.RedisTables(server.url, rig.redis.job_name, password=PASSWORD, **options)
 
 
+@pytest.mark.usefixtures("either_writing")
 def test_a_cache_far_smaller_than_the_tables_gives_the_same_bits(new_rig, redis_rig):
     calm, cached = new_rig(EVERYTHING), redis_rig(EVERYTHING, cache_bytes=50_000, shards=2)
     for number in range(60):
@@ -90,7 +91,9 @@ def test_a_full_cache_holds_back_new_batches_but_neither_updates_nor_evaluation(
         weights.prefetch(wanted, training=True)
     weights.prefetch(wanted, training=False)
 
-    rig.snapshot()
+    rig.snapshot(publish=False)
+    assert weights.waiting_reason and not weights.wants_snapshot  # another would make no room
+    rig.publish()
     assert not weights.wants_snapshot
     weights.prefetch(wanted, training=True)
     assert (counts(rig, np.arange(600)) == 1).all()
@@ -220,6 +223,7 @@ def test_a_redis_that_evicts_is_refused(redis_rig):
         redis_rig(counting_model(), on=server)
 
 
+@pytest.mark.usefixtures("either_writing")
 def test_a_full_redis_is_named_and_loses_nothing(redis_rig):
     with Server() as server:
         rig = redis_rig(counting_model(), on=server, cache_bytes=SMALL)
