@@ -29,7 +29,7 @@ from elasticdl.rpc.credentials import Credentials
 from elasticdl.rpc.master_client import MasterClient, MasterUnreachableError
 from elasticdl.storage import normalize_url
 
-STATUS_SECS = 0.3
+STATUS_SECS = 2.0  # on a busy machine, less would call a healthy master silent
 CALL_SECS = 3.0
 PATIENCE_SECS = 60.0  # for a master that is starting, or being replaced
 POLL_SECS = 0.05

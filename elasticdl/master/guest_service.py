@@ -23,7 +23,7 @@ from elasticdl.master.guests import Guests
 from elasticdl.master.service import Context
 from elasticdl.rpc import elasticdl_pb2 as pb
 
-FAREWELL_SECS = 5.0
+FAREWELL_SECS = 15.0  # a machine that misses the end waits long for a master to come back
 THREADS = 8  # of their own, so that transfers never hold up the master's log
 
 log = logging.getLogger(__name__)

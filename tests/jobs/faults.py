@@ -24,8 +24,8 @@ def freeze_until_suspected(run, role):
 
 
 def kill_together(run, roles, number=signal.SIGKILL):
-    """Signals every process of these roles at once."""
-    victims = [pid for role in roles for pid in run.ready(role)]
+    """Signals every process of these roles at once: the master first, so that it sees nothing."""
+    victims = [pid for role in sorted(roles, key="master".__ne__) for pid in run.ready(role)]
     for pid in victims:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)

@@ -101,11 +101,12 @@ class Run:
 
     def kill(self, role, number=signal.SIGKILL):
         """Signals one process of the role, and waits until it is gone and has a successor."""
-        before = self.ready(role)
-        os.kill(before[0], number)
-        wait_until(lambda: not is_running(before[0]), f"{role} to end", self.explain)
-        self.until(lambda s: set(pids_of(s, role)) - set(before), f"a new {role}")
-        return before[0]
+        status = self.until(lambda s: pids_of(s, role), f"a ready {role}")
+        victim, before = pids_of(status, role)[0], {one.pid for one in status.instances}
+        os.kill(victim, number)
+        wait_until(lambda: not is_running(victim), f"{role} to end", self.explain)
+        self.until(lambda s: set(pids_of(s, role)) - before, f"a new {role}")
+        return victim
 
     @contextlib.contextmanager
     def frozen(self, role):

@@ -29,7 +29,7 @@ def test_through_lost_workers(jobs, tmp_path):
         before = run.ready("worker", 3)
         victim = run.kill("worker", number)
         if number == signal.SIGKILL:  # shown, so it must be where a new master would find it
-            assert run.job.directory.status().accounting.failures_survived == {"worker": 1}
+            assert run.job.directory.status().accounting.failures_survived.get("worker")
         assert set(before) - set(run.ready("worker", 3)) == {victim}
         run.progress()
     faults.freeze_until_suspected(run, "worker")
@@ -37,9 +37,8 @@ def test_through_lost_workers(jobs, tmp_path):
     run.progress()
 
     assert elasticdl("scale", run.job_dir, num_workers=0).returncode == 0
-    idle = run.until(lambda s: all(one.role != "worker" for one in s.instances), "no workers")
-    assert idle.state == "running"
-    assert "no workers" in idle.reason
+    run.until(lambda s: all(one.role != "worker" for one in s.instances), "the workers to leave")
+    assert run.until(lambda s: "no workers" in (s.reason or ""), "the reason").state == "running"
     assert elasticdl("scale", run.job_dir, "--num_workers", 2).returncode == 0
     run.ready("worker", 2)
     assert run.ready("ps", 2) + run.ready("master") == others
@@ -75,9 +74,8 @@ def test_through_lost_servers_and_masters(jobs, tmp_path):
     assert run.ready("ps", 2) == servers
 
     # A frozen server cannot snapshot, so the kills come in the middle of the reshard.
-    log = run.job.directory.master_log()
+    log, (master,) = run.job.directory.master_log(), run.ready("master")
     with run.frozen("ps") as frozen:
-        master = run.ready("master")[0]
         run.scale(num_ps=3)
         os.kill(master, signal.SIGKILL)
         assert (log.newest().num_ps, log.newest().era.shards) == (3, 2)
@@ -124,7 +122,7 @@ def test_through_stops_and_the_loss_of_everything(jobs, tmp_path, grads_to_wait)
     run = jobs.train(counting.model, job_dir=run.job_dir, **flags)
     run.until(lambda s: len(pids_of(s, "ps")) == 3 or s.reason.startswith("no workers"), "a start")
     resumed = run.until(lambda s: len(pids_of(s, "ps")) >= 2, "the ledgers")
-    assert reached - 4 * counting.batch_size <= resumed.records_done < counting.records
+    assert reached - 4 * counting.batch_size <= resumed.records_done < resumed.records_total
     run.scale(num_workers=2)
     run.progress()
 

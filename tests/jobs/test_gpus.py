@@ -31,7 +31,8 @@ def test_a_job_says_what_it_waits_for_and_adds_a_worker_as_each_gpu_comes_free(j
     assert pids_of(status, "worker", "pending") == [None, None]
 
     gpus.set(BUSY, IDLE, IDLE)
-    assert "GPU 1 is taken" in run.progress().reason
+    run.progress()
+    run.until(lambda s: "GPU 1 is taken" in (s.reason or ""), "the new reason")
     gpus.set(IDLE, BUSY, IDLE)
     run.ready("worker", 2)
     assert seen_by_workers(run) == {0: "1", 1: "0"}

@@ -64,7 +64,7 @@ def hurt_an_existing_cluster(run, cluster, name):
     source, target, _ = cluster.primaries
     with cluster.migrating(source, target, name):
         publication(run, source.client)
-    assert "errorstat_ASK" in source.client.info("errorstats")
+        wait_until(lambda: "errorstat_ASK" in source.client.info("errorstats"), "a redirection")
 
     ports = [primary.port, *(node.port for node in cluster.nodes)][: cluster.size]
     cluster.kill(*cluster.nodes)
@@ -113,7 +113,8 @@ def test_counting_through_the_faults_of_an_existing_cluster_which_then_serves(jo
     counting = Counting(tmp_path, records=4096, batch_size=8)
     with Cluster() as cluster:
         flags = {"embedding_store": cluster.url, "embedding_cache": "16Ki", "job_name": "counts"}
-        run = jobs.train(counting.model, environment=WITH_PASSWORD, **counting.flags(**flags))
+        flags = counting.flags(num_workers=2, **flags)
+        run = jobs.train(counting.model, environment=WITH_PASSWORD, **flags)
         run.progress()
         hurt_an_existing_cluster(run, cluster, "counts")
         counting.finish(run)

@@ -36,6 +36,7 @@ def test_every_record_counts_once_whatever_the_cluster_does(namespace):
 
     namespace.run_idle_pod("urgent", {SLOT: "1"})
     run.until(lambda s: f"Insufficient {SLOT}" in (s.reason or ""), "the scheduler's reason")
+    wait_until(lambda: f"Insufficient {SLOT}" in run.output, "the command to show it")
     assert set(run.ready("worker", 1)) < set(first_workers)
     run.progress()
     namespace.kubectl("delete", "pod", "urgent")
@@ -61,7 +62,7 @@ def test_every_record_counts_once_whatever_the_cluster_does(namespace):
     status = run.finish()
     counting.check(status)
     assert status.accounting.failures_survived == {"worker": 2, "redis": 1, "ps": 1, "master": 1}
-    for words in ("PreemptionByScheduler", f"Insufficient {SLOT}", "OOMKilled"):
+    for words in ("PreemptionByScheduler", "OOMKilled"):
         assert words in run.output
     check_the_end(namespace, status, first_workers)
 
@@ -102,10 +103,10 @@ def check_that_training_needs_no_api_server(run):
     try:
         time.sleep(OUTAGE_SECS)
         ended = time.time()
+        wait_until(lambda: "Cannot reach the cluster" in run.output, "the command to say so")
     finally:
         server.send_signal(signal.SIGCONT)
     run.until(lambda s: s.time > ended, "a status after the outage")
-    assert "Cannot reach the cluster" in run.output
     logs = b"".join(run.namespace.kubectl("logs", pod) for pod in run.ready("worker", 2))
     times = map(float, re.findall(rb"A batch at ([\d.]+)", logs))
     assert any(ended - OUTAGE_SECS / 2 < each < ended for each in times)
