@@ -63,4 +63,4 @@ class Epoch:
 def _reader_of(job: Job) -> Batches:
     directory = job.job.directory
     discovery = directory.discovery(directory.master_log().newest().facts.discovery_file)
-    return Batches.for_training(directory.spec(), discovery.training)
+    return Batches.for_training(directory.spec(), discovery.training, discovery.mixed)

@@ -5,6 +5,7 @@ hundred records, compressed with LZ4. The index has a checksum for each block, a
 for the index and the schema.
 """
 
+import itertools
 import struct
 from collections.abc import Callable, Iterable, Iterator
 
@@ -14,6 +15,7 @@ import xxhash
 
 from elasticdl.data.manifest import DataFile
 from elasticdl.errors import InputError, StorageError
+from elasticdl.storage import Store
 
 _VERSION = 1
 _MAGIC = b"EDLB"
@@ -56,6 +58,27 @@ class BlockEncoder:
         tail = np.array(self._entries, _ENTRY).tobytes() + schema
         checksum = xxhash.xxh3_64_intdigest(tail)
         return tail + _TRAILER.pack(len(self._entries), len(schema), checksum, _VERSION, _MAGIC)
+
+
+def write_blocks(
+    batches: Iterator[pa.RecordBatch], store: Store, stem: str
+) -> Iterator[tuple[DataFile, int]]:
+    """Gives each file, and its number of records, once it is written."""
+    pending = next(batches, None)
+
+    def content(encoder: BlockEncoder) -> Iterator[bytes]:
+        nonlocal pending
+        while pending is not None and encoder.takes(pending):
+            yield from encoder.encode(pending)
+            pending = next(batches, None)
+        yield encoder.finish()
+
+    for number in itertools.count():
+        if pending is None:
+            return
+        name, encoder = f"{stem}-{number}.blocks", BlockEncoder(pending.schema)
+        store.write(name, content(encoder))
+        yield DataFile(url=store.url_of(name), size=store.size(name), version=""), encoder.records
 
 
 Fetch = Callable[[DataFile, int, int], bytes]  # a file, a start and a length

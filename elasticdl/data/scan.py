@@ -1,7 +1,6 @@
 """The one pass over a source, which checks every record and transcodes where it must."""
 
 import contextlib
-import itertools
 import threading
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,12 +9,12 @@ import pyarrow as pa
 import xxhash
 
 from elasticdl.data.arrays import arrow_type, conform, convert, describe_type
-from elasticdl.data.blocks import BlockEncoder
+from elasticdl.data.blocks import write_blocks
 from elasticdl.data.formats.csv_values import CellParser
 from elasticdl.data.formats.source import Source, describe_place
 from elasticdl.data.limits import check_column_count
 from elasticdl.data.listing import check_unchanged
-from elasticdl.data.manifest import DataFile, Part
+from elasticdl.data.manifest import Part
 from elasticdl.data.names import PLACE_COLUMN, listed, loose, match_names
 from elasticdl.data.survey import Survey
 from elasticdl.errors import InputError
@@ -62,35 +61,21 @@ class Scan:
                 given.close()
 
     def _transcode(self, batches: Iterator[pa.RecordBatch], cache: Store) -> None:
-        pending = next(batches, None)
-
-        def content(encoder: BlockEncoder) -> Iterator[bytes]:
-            nonlocal pending
-            while pending is not None and encoder.takes(pending):
-                yield from encoder.encode(pending)
-                pending = next(batches, None)
-            yield encoder.finish()
-
         # The same input gives the same names and bytes, so a second indexer does no harm.
         source, first_row = self.source, self.source.first_row
         key = repr((source.identity(), source.options, sorted(self.types.items())))
         stem = xxhash.xxh3_128_hexdigest(key.encode(errors="replace"))
-        for number in itertools.count():
-            if pending is None:
-                return
-            name, encoder = f"{stem}-{number}.blocks", BlockEncoder(pending.schema)
-            cache.write(name, content(encoder))
-            file = DataFile(url=cache.url_of(name), size=cache.size(name), version="")
+        for file, records in write_blocks(batches, cache, stem):
             self.parts.append(
                 Part(
                     layout="blocks",
                     files=(file,),
-                    records=encoder.records,
+                    records=records,
                     origin=source.origin,
                     first_row=first_row,
                 )
             )
-            first_row += encoder.records
+            first_row += records
 
     def _checked(self, given: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """In the types that fit all the records so far, so that the schema seldom changes."""

@@ -10,6 +10,7 @@ class Discovery(Document):
     model: ModelInfo
     partitions: int = PARTITIONS
     training: Manifest
+    mixed: Manifest | None = None  # the records that are trained on, if they needed mixing
     validation: Manifest | None = None  # in a job that evaluates or predicts: its data
     total_steps: int
     constants_file: str  # frozen weights, adapted statistics and vocabularies

@@ -9,12 +9,13 @@ import numpy as np
 
 from elasticdl.data.columns import ColumnSlicer
 from elasticdl.data.manifest import Manifest
-from elasticdl.data.reader import open_reader
+from elasticdl.data.reader import Reader, open_reader
 from elasticdl.data.split import SplitReader
 from elasticdl.job.plan import Plan
 from elasticdl.job.record import plan_of
 from elasticdl.job.shuffle import Window, batches_per_window, ordered_window, shuffled_window
 from elasticdl.job.spec import JobSpec
+from elasticdl.worker.mixing import MixedReader
 
 Columns = dict[str, np.ndarray]
 
@@ -30,7 +31,7 @@ class Records:
 class Batches:
     """Keeps the newest window of records in memory, and no more."""
 
-    def __init__(self, reader: Any, manifest: Manifest, plan: Plan, seed: int | None) -> None:
+    def __init__(self, reader: Reader, manifest: Manifest, plan: Plan, seed: int | None) -> None:
         """Without a seed the records come in file order."""
         self.plan, self.manifest = plan, manifest
         self.window_batches = batches_per_window(plan, manifest.record_bytes)
@@ -40,13 +41,17 @@ class Batches:
         self._slicer: ColumnSlicer | None = None
 
     @classmethod
-    def for_training(cls, spec: JobSpec, manifest: Manifest) -> "Batches":
-        reader = _part_of(spec, manifest, held_out=False)
+    def for_training(
+        cls, spec: JobSpec, manifest: Manifest, mixed: Manifest | None = None
+    ) -> "Batches":
+        reader = side_of(spec, manifest, held_out=False)
+        if mixed:
+            reader = MixedReader(reader, mixed, spec.settings.seed)
         return cls(reader, manifest, plan_of(spec, reader.records), spec.settings.seed)
 
     @classmethod
     def held_out(cls, spec: JobSpec, manifest: Manifest) -> "Batches":
-        reader = _part_of(spec, manifest, held_out=True)
+        reader = side_of(spec, manifest, held_out=True)
         return cls(reader, manifest, Plan(reader.records, spec.settings.minibatch_size), None)
 
     @classmethod
@@ -83,7 +88,8 @@ class Batches:
         return (self.read(batch, end).columns for batch in range(end))
 
 
-def _part_of(spec: JobSpec, manifest: Manifest, *, held_out: bool) -> Any:
+def side_of(spec: JobSpec, manifest: Manifest, *, held_out: bool) -> Reader:
+    """The records that --validation-split holds out, or the others."""
     reader, settings = open_reader(manifest), spec.settings
     if settings.validation_split is None:
         return reader

@@ -21,7 +21,8 @@ from elasticdl.job.spec import JobSpec
 from elasticdl.model.module import UserModule
 from elasticdl.model.prediction_files import require_columns
 from elasticdl.model.replica import Replica
-from elasticdl.worker.batches import Batches
+from elasticdl.worker.batches import Batches, side_of
+from elasticdl.worker.mixing import mix_if_sorted
 from elasticdl.worker.sample import encode_sample
 from elasticdl.worker.warm_start import open_warm_start
 from elasticdl.worker.workshop import Workshop, model_settings, naming
@@ -51,10 +52,15 @@ def discover(spec: JobSpec, directory: JobDirectory, module: UserModule) -> tupl
     validation = None
     if settings.validation_data:
         validation = _index(directory, module, settings.validation_data, options, like=training)
+    trained_on = side_of(spec, training, held_out=False)
+    mixed, remarks = mix_if_sorted(trained_on, training, settings.seed, directory.cache_url)
+    if mixed:
+        batches = Batches.for_training(spec, training, mixed)
     replica.adapt(batches.first_epoch, open_warm_start(settings, replica.model))
     discovery = Discovery(
         model=replica.info,
         training=training,
+        mixed=mixed,
         validation=validation,
         total_steps=steps,
         constants_file=f"{stem}.constants",
@@ -84,7 +90,7 @@ def discover(spec: JobSpec, directory: JobDirectory, module: UserModule) -> tupl
         has_tables=bool(replica.info.tables),
         has_general_optimizer=replica.info.optimizer.general is not None,
         learning_rate=replica.first_learning_rate(),
-        notices=(*training.notes, *replica.notices),
+        notices=(*training.notes, *remarks, *replica.notices),
     )
     return facts, workshop
 
@@ -105,7 +111,7 @@ def _for_scoring(
     require_columns(manifest, scoring.keep_columns)
     for name in (trained.constants_file, trained.sample_file):
         store.write(name, trained_job.store.read(name))
-    discovery = trained.replace(validation=manifest)
+    discovery = trained.replace(validation=manifest, mixed=None)
     workshop = Workshop.open(spec, directory, discovery, module)
     _try_first_batch(workshop, Mode.PREDICTION if spec.kind == "predict" else Mode.EVALUATION)
     directory.write_discovery(f"{stem}.json", discovery)

@@ -69,7 +69,9 @@ class JoinedDirectory(JobDirectory):
             return self._copies.translate(manifest, to_here=to_here)
 
         return discovery.replace(
-            training=moved(discovery.training), validation=moved(discovery.validation)
+            training=moved(discovery.training),
+            mixed=moved(discovery.mixed),
+            validation=moved(discovery.validation),
         )
 
     def _fetch(self, file: DataFile) -> str:

@@ -33,7 +33,9 @@ class Workshop:
         for manifest in (None if spec.scoring else discovery.training, discovery.validation):
             if manifest and (change := describe_change(manifest)):
                 raise InputError(change)
-        training = None if spec.scoring else Batches.for_training(spec, discovery.training)
+        training = None
+        if not spec.scoring:
+            training = Batches.for_training(spec, discovery.training, discovery.mixed)
         replica = build_replica(spec, directory, discovery, module)
         return cls(spec, directory, discovery, module, replica, training)
 

@@ -69,8 +69,9 @@ def test_a_machine_that_sees_no_job_directory_does_the_whole_job_through_faults(
     data, copy, empty = (tmp_path / name for name in ("data", "copy", "empty"))
     for folder in (data, copy, empty):
         folder.mkdir()
+    rows = [f"{record},{record // 64},{'.' * 8200}" for record in range(8192)]  # large, and sorted
     for folder in (data, copy):  # the job transcodes the one, and reads the other in place
-        (folder / "train.csv").write_text("\n".join(["record", *map(str, range(8192))]))
+        (folder / "train.csv").write_text("\n".join(["record,day,padding", *rows]))
         shutil.copy(counting.validation, folder)
     machine = jobs.enter_context(OtherMachine())
     run = counting.start(
@@ -113,6 +114,7 @@ def test_a_machine_that_sees_no_job_directory_does_the_whole_job_through_faults(
     status = counting.finish(run)
     assert "The job has succeeded" in lender.finish(0)
     assert status.metrics["val_mean"] == 1.0
+    assert has_event(status, "trains on a mixed copy")
     assert status.accounting.failures_survived == {"worker": 3, "master": 1}
     assert len(re.findall(r"\[worker-\d{7}\] .* Exiting: it was asked to leave", run.logs())) == 3
 
