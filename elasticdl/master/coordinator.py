@@ -321,7 +321,10 @@ class Coordinator:
             self._last_cut_time = this.now
         rests = reshards or cluster.is_leaving
         is_wanted = any(report.wants_cut for report in cluster.reports)
-        is_due = rests or is_wanted or this.now - self._last_cut_time >= self.spec.snapshot_secs
+        # A full cache that has been captured asks for nothing more, even if that cut was given up.
+        is_unfinished = any(report.captured > recorded for report in cluster.reports)
+        is_old = this.now - self._last_cut_time >= self.spec.snapshot_secs
+        is_due = rests or is_wanted or is_unfinished or is_old
         if self._cut_at is None and is_due and recorded < step.start < barrier:
             self._cut_at = step.start
 

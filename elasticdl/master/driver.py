@@ -102,8 +102,9 @@ class Driver:
         self._log_events(status)
         if status.state == "succeeded":
             await asyncio.to_thread(self._delete, Sweep.after_success(self.coordinator.record))
+        await asyncio.to_thread(self._require_role)
         recorders = (*self._observers, self._process.directory.write_status, self._launcher.publish)
-        await asyncio.to_thread(self._tell, status, *recorders)
+        await asyncio.to_thread(_tell, status, *recorders)
         return status
 
     def _now(self) -> float:
@@ -224,25 +225,18 @@ class Driver:
     async def _publish(self) -> None:
         """Not cancelled, because a write in flight could land on top of the last status."""
         while True:
-            await asyncio.to_thread(self._tell, self._status, *self._observers)
-            await asyncio.to_thread(self._tell, await self._store(), self._launcher.publish)
+            status = await self._store()
+            await asyncio.to_thread(_tell, status, *self._observers, self._launcher.publish)
             if await self._is_over.wait(PUBLISH_SECS):
                 return
 
     async def _store(self) -> Status:
         """Writes the newest status to the job directory, and returns it."""
         async with self._storing:
+            await asyncio.to_thread(self._require_role)
             status = self._status
-            await asyncio.to_thread(self._tell, status, self._process.directory.write_status)
+            await asyncio.to_thread(_tell, status, self._process.directory.write_status)
         return status
-
-    def _tell(self, status: Status, *recorders: Observer) -> None:
-        self._require_role()
-        for recorder in recorders:
-            try:
-                recorder(status)
-            except (ElasticDLError, OSError) as error:
-                log.warning("Cannot record the status: %s", error)
 
     async def _sweep(self) -> None:
         last = None
@@ -261,3 +255,11 @@ class Driver:
             store.discard_abandoned_writes()
         except StorageError as error:
             log.warning("Cannot delete old snapshots: %s", error)
+
+
+def _tell(status: Status, *recorders: Observer) -> None:
+    for recorder in recorders:
+        try:
+            recorder(status)
+        except (ElasticDLError, OSError) as error:
+            log.warning("Cannot record the status: %s", error)

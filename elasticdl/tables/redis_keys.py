@@ -19,8 +19,8 @@ REBUILDING = b"rebuilding:"  # and of one that lacks rows
 
 _BLANK_FIELD = b"$10\r\n%b\r\n" % bytes(10)  # in the wire format: a row set's number, and an id
 
-# ARGV[1] of every script is the stamp that it must find. So a command that is late, repeated, or
-# follows one that a failover has lost changes nothing, and answers 0.
+# ARGV[1] of every script is the stamp that it must find. So a request that is late, repeated, or
+# follows one that a failover has lost changes nothing, and does not answer 1.
 _GUARD = b"""local key = KEYS[1]
 if (redis.call('HGET', key, 'stamp') or '') ~= ARGV[1] then return 0 end
 """

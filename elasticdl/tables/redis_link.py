@@ -27,6 +27,7 @@ _PASSING = (
     exceptions.ClusterError,
     exceptions.ReadOnlyError,
     exceptions.TryAgainError,
+    exceptions.ExecAbortError,  # the next attempt meets its cause, if that lasts
     OSError,
 )
 _PASSING_REPLIES = ("BUSY ", "NOREPLICAS ", "UNBLOCKED ")

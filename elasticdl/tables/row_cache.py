@@ -16,8 +16,8 @@ from elasticdl.job.tensors import Ids, Texts
 from elasticdl.tables.resident_rows import ResidentRows
 
 # Shares of the budget.
-_SNAPSHOT_AT = 2 / 3  # changed since the last capture; each snapshot writes the hot rows again
-_FULL_AT = 0.9375  # pinned
+_SNAPSHOT_AT = 0.75  # changed since the last capture; each snapshot writes the hot rows again
+_FULL_AT = 0.97  # pinned
 _PRELOAD_TO = 0.75
 _EVICT_TO = 0.875
 _MAX_STEP = 0.5

@@ -52,15 +52,10 @@ def discover(spec: JobSpec, directory: JobDirectory, module: UserModule) -> tupl
     validation = None
     if settings.validation_data:
         validation = _index(directory, module, settings.validation_data, options, like=training)
-    trained_on = side_of(spec, training, held_out=False)
-    mixed, remarks = mix_if_sorted(trained_on, training, settings.seed, directory.cache_url)
-    if mixed:
-        batches = Batches.for_training(spec, training, mixed)
     replica.adapt(batches.first_epoch, open_warm_start(settings, replica.model))
     discovery = Discovery(
         model=replica.info,
         training=training,
-        mixed=mixed,
         validation=validation,
         total_steps=steps,
         constants_file=f"{stem}.constants",
@@ -72,6 +67,13 @@ def discover(spec: JobSpec, directory: JobDirectory, module: UserModule) -> tupl
     validates = bool(validation or settings.validation_split)
     if validates:
         _try_first_batch(workshop, Mode.EVALUATION)
+
+    # After the checks, since it can take long.
+    trained_on = side_of(spec, training, held_out=False)
+    mixed, remarks = mix_if_sorted(trained_on, training, settings.seed, directory.cache_url)
+    if mixed:
+        discovery = workshop.discovery = discovery.replace(mixed=mixed)
+        workshop.training = Batches.for_training(spec, training, mixed)
 
     initial = str(SnapshotName(0, 0, 0, number))
     dense, state = replica.initial_weights()

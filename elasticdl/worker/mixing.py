@@ -50,7 +50,8 @@ def mix_if_sorted(
         return None, []
     blocks = _window(reader.records, manifest.record_bytes, seed, 0).ranges
     starts = [(first, first + _SAMPLED) for first, end in blocks if end - first >= _SAMPLED]
-    columns = _sorted_columns(reader.read(starts)) if starts else []
+    ends = [(0, _SAMPLED), (reader.records - _SAMPLED, reader.records)]  # where a rare label is
+    columns = _sorted_columns(reader.read([ends[0], *starts, ends[1]])) if starts else []
     if len(columns) < 2:
         return None, []
     finding = f"neighbouring training records are alike in {listed(columns, 4)}"

@@ -67,6 +67,11 @@ def test_the_copy_depends_on_the_seed_alone(tmp_path):
     assert first == again != other
 
 
+def test_a_rare_label_is_found(tmp_path):
+    manifest = indexed(tmp_path, SORTED | {"label": NUMBERS >= RECORDS - 100})
+    assert mixed(tmp_path, manifest)[0]
+
+
 @pytest.mark.parametrize("kind", ["float16", "float64", "uint64", "string"])
 def test_any_type_of_column_counts(tmp_path, kind):
     day = pa.array(SORTED["day"] * 1.0, mask=SCATTERED % 50 == 0).cast(kind)

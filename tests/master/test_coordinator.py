@@ -135,3 +135,10 @@ def test_a_filling_cache_gets_a_cut_long_before_one_is_due():
     rig.shard("a", 0, applied=2, wants_cut=True)
     rig.decide()
     assert rig.directives["a"].snapshot_at == 2
+
+
+def test_a_new_master_finishes_the_cut_that_a_full_cache_waits_for():
+    rig = Rig(num_ps=1, grads_to_wait=2)
+    rig.shard("a", 0, applied=2, **saved(0, 2))
+    rig.decide()
+    assert rig.proposal.pinned[-1].batches == 2
