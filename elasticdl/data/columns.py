@@ -55,11 +55,11 @@ def to_columns(batch: pa.RecordBatch, manifest: Manifest) -> Columns:
 
 
 class ColumnSlicer:
-    """Gives `to_columns` of slices of many records. Plain numbers are converted once for all."""
+    """Gives `to_columns` of slices of many records. Numbers of fixed shape are converted once."""
 
     def __init__(self, records: pa.RecordBatch, manifest: Manifest) -> None:
         self._columns = [
-            (column, _to_numpy(values, column) if pa.types.is_primitive(values.type) else values)
+            (column, _to_numpy(values, column) if _is_regular(column) else values)
             for column, values in zip(manifest.columns, records.columns, strict=True)
         ]
 
@@ -69,6 +69,10 @@ class ColumnSlicer:
             part = values[start:stop]
             found[column.name] = part if type(part) is np.ndarray else _to_numpy(part, column)
         return Columns(found)
+
+
+def _is_regular(column: Column) -> bool:
+    return column.dtype not in _BLANKS and None not in column.shape
 
 
 def _to_numpy(values: pa.Array, column: Column) -> np.ndarray:

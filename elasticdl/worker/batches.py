@@ -63,16 +63,12 @@ class Batches:
         """`end_batch` is how far the caller will go, so that no more than that need be read."""
         window = self._window
         if window is None or not window.holds(batch):
-            self._window = self._table = self._slicer = None
             size = self.manifest.record_bytes
             if self._seed is None:
                 window = ordered_window(self.plan, size, batch, end_batch)
             else:
                 window = shuffled_window(self.plan, self._seed, size, batch)
-            table = self._reader.read(window.ranges)
-            # Mixed all at once, each column stays in the CPU's cache while it is read.
-            self._table = table if self._seed is None else table.take(window.order)
-            self._slicer, self._window = ColumnSlicer(self._table, self.manifest), window
+            self._load(window)
         assert self._slicer
         start = (batch - window.first_batch) * window.batch_size
         stop = min(start + window.batch_size, len(window.order))
@@ -86,6 +82,20 @@ class Batches:
     def first_epoch(self) -> Iterator[Columns]:
         end = self.plan.batches_per_epoch
         return (self.read(batch, end).columns for batch in range(end))
+
+    def _load(self, window: Window) -> None:
+        held, table, order = self._window, self._table, window.order
+        self._window = self._table = self._slicer = None
+        if held and held.ranges == window.ranges:  # small data, in a new epoch: mix it again
+            places = np.empty_like(order)
+            places[held.order] = np.arange(len(order))
+            order = places[order]
+        else:
+            del table  # before the next is read
+            table = self._reader.read(window.ranges)
+        # Mixed all at once, each column stays in the CPU's cache while it is read.
+        self._table = table if self._seed is None else table.take(order)
+        self._slicer, self._window = ColumnSlicer(self._table, self.manifest), window
 
 
 def side_of(spec: JobSpec, manifest: Manifest, *, held_out: bool) -> Reader:
