@@ -72,7 +72,9 @@ class ColumnSlicer:
 
 
 def _is_regular(column: Column) -> bool:
-    return column.dtype not in _BLANKS and None not in column.shape
+    """Tensors with missing values become float64, which is too large to hold for all records."""
+    is_whole_tensor = None not in column.shape and not column.missing
+    return column.dtype not in _BLANKS and (is_whole_tensor or not column.shape)
 
 
 def _to_numpy(values: pa.Array, column: Column) -> np.ndarray:

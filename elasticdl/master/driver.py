@@ -226,6 +226,7 @@ class Driver:
         """Not cancelled, because a write in flight could land on top of the last status."""
         while True:
             status = await self._store()
+            await asyncio.to_thread(self._require_role)  # the write may have taken long
             await asyncio.to_thread(_tell, status, *self._observers, self._launcher.publish)
             if await self._is_over.wait(PUBLISH_SECS):
                 return

@@ -5,6 +5,7 @@ date, a model learns the blocks of the window in hand. So such data is first wri
 order of one such shuffle. Shuffled again in training, its blocks are a 64th of the size.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -23,6 +24,8 @@ from elasticdl.storage import open_store
 MAX_BYTES = 16 << 30  # one worker makes the copy, while the job waits
 _SAMPLED = 32  # records of each block; smaller blocks are mixed well enough
 _ALIKE = 0.5  # how far apart neighbours are in rank, at most, against records picked at random
+
+log = logging.getLogger(__name__)
 
 
 class MixedReader:
@@ -60,6 +63,7 @@ def mix_if_sorted(
             f"{finding}. Data over {MAX_BYTES >> 30} GiB is shuffled only in blocks, so if it is "
             "sorted by label, shuffle it once beforehand"
         ]
+    log.info("Writing a mixed copy of %d MiB of sorted training data", size >> 20)
     copy = _write_copy(reader, manifest, seed, cache_url)
     return copy, [f"{finding}, so the job trains on a mixed copy, which it keeps in its cache"]
 
