@@ -109,7 +109,7 @@ class RowCache:
         is_filling = changed > _SNAPSHOT_AT * self.budget_bytes
         # A capture that is on its way to Redis will make room sooner than a new one could.
         is_stuck = self.is_full and not self._captures
-        return (is_filling and not self.has_room_to_preload) or is_stuck
+        return is_filling or is_stuck
 
     @property
     def is_full(self) -> bool:
