@@ -8,7 +8,7 @@ STUBS := elasticdl/rpc/elasticdl_pb2.py elasticdl/data/formats/example_pb2.py
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: manifests test-image docs setup stubs tools demo test test-quick test-lowest lint bench bench-peers soak soak-simulated soak-nodes
+.PHONY: manifests test-image docs setup stubs tools demo test test-quick test-lowest lint bench bench-peers soak soak-simulated soak-nodes soak-tests
 
 setup: $(INSTALLED) $(STUBS)
 
@@ -108,18 +108,21 @@ $(TORCH)/ready:
 bench: tools bench-peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# The cluster's tests mostly wait, so the others run beside them. The overload needs every core.
 soak: tools
-	$(MAKE) --jobs 3 --keep-going soak-simulated soak-real-0 soak-real-25
-	$(BIN)/python -m pytest -p no:cacheprovider -m soak
+	$(MAKE) --jobs 3 --keep-going soak-tests soak-simulated soak-real-0 soak-real-25
 	$(BIN)/python -m tests.end_to_end.overload
+
+soak-tests:
 	$(MAKE) soak-nodes
+	$(BIN)/python -m pytest -p no:cacheprovider -m soak
 
 soak-nodes: tools
 	$(BIN)/python -m tests.backends.kubernetes.own_cluster -s tests/backends/kubernetes/cluster/soak_nodes.py
 
 soak-simulated:
-	$(BIN)/python -m tests.simulator --seeds 20000
-	$(BIN)/python -m tests.simulator.mutations
+	nice $(BIN)/python -m tests.simulator --seeds 20000
+	nice $(BIN)/python -m tests.simulator.mutations
 
 soak-real-%:
 	$(BIN)/python -m tests.end_to_end.chaos --runs 25 --first-seed $*
