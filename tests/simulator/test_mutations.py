@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.simulator.mutations import MUTATIONS, Mutation, chosen, misfit
+from tests.simulator.mutations.choosing import MUTATIONS, chosen, misfit
+from tests.simulator.mutations.mutation import Mutation
 
 SOUND = Mutation("a rule", "job/plan.py", "-(-dividend // divisor)", "0", __file__)
 
