@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from elasticdl.serving.server.metrics import Metrics
 from elasticdl.serving.server.model import ServedModel
 from elasticdl.serving.server.records import Records
 
-BATCH_RECORDS = 1024  # once a batch has this many, joining more saves no time
+BATCH_RECORDS = 512  # beyond this, reading requests beside a run gains more than joining them
+HOLD_SECS = 0.005  # for which answers may wait until the next run computes
 STUCK_SECS = 120.0
 _TURNS = 5  # of the event loop, in which a request that has arrived gets from its socket to here
 
@@ -45,7 +47,11 @@ def require_version(version: Version, step: int | None) -> None:
 
 
 class Batcher:
-    """A run begins once the requests that have arrived are read. None waits for later ones."""
+    """A run begins once the requests that have arrived are read. None waits for later ones.
+
+    The framework computes without the GIL, so that is when the event loop should work. If requests
+    are waiting, a run's answers therefore go out as the next run begins to compute.
+    """
 
     def __init__(self, current: Current, metrics: Metrics) -> None:
         self._current, self._metrics = current, metrics
@@ -53,6 +59,7 @@ class Batcher:
         self._changed, self._is_stopped = threading.Condition(), False
         self._may_run = False
         self._is_scheduled, self._turns_left = False, 0  # only for the event loop
+        self._held: tuple[Results, asyncio.TimerHandle] | None = None  # only it changes this
         self._busy_since: float | None = None
 
     @property
@@ -79,13 +86,21 @@ class Batcher:
             self._changed.notify()
 
     def run(self, loop: asyncio.AbstractEventLoop) -> None:
+        def tell_loop(callback: Callable[..., None], *arguments: object) -> None:
+            with contextlib.suppress(RuntimeError):  # the server has ended meanwhile
+                loop.call_soon_threadsafe(callback, *arguments)
+
+        def on_compute(records: int) -> None:
+            self._metrics.batch_records.observe(records)
+            if self._held:
+                tell_loop(self._release)
+
         while self._await_turn():
             with self._current:
                 self._busy_since = time.monotonic()
-                results = self._answer(self._take())
+                results = self._answer(self._take(), on_compute)
                 self._busy_since = None
-            with contextlib.suppress(RuntimeError):  # the server has ended meanwhile
-                loop.call_soon_threadsafe(self._end_run, results)
+            tell_loop(self._end_run, results)
 
     def _schedule(self) -> None:
         self._turns_left = _TURNS
@@ -105,10 +120,19 @@ class Batcher:
                 self._changed.notify()
 
     def _end_run(self, results: Results) -> None:
-        _settle(results)
+        self._release()
         self._is_scheduled = False
         if self._queue:
+            self._held = results, asyncio.get_running_loop().call_later(HOLD_SECS, self._release)
             self._schedule()
+        else:
+            _settle(results)
+
+    def _release(self) -> None:
+        if self._held:
+            (results, timer), self._held = self._held, None
+            timer.cancel()
+            _settle(results)
 
     def _await_turn(self) -> bool:
         with self._changed:
@@ -125,7 +149,7 @@ class Batcher:
                 records += waiting.records.question.count
         return batch
 
-    def _answer(self, batch: Batch) -> Results:
+    def _answer(self, batch: Batch, on_compute: Callable[[int], None]) -> Results:
         version, results, taken = self._current.version, Results(), {}
         assert version
         for answer, (model, records, step) in batch.items():
@@ -135,8 +159,7 @@ class Batcher:
                 taken[answer] = records if is_read else version.model.read(records.question.body)
             except Exception as error:
                 results[answer] = error
-        count = self._metrics.batch_records.observe
-        outputs = version.model.answer(list(taken.values()), version.weights, count)
+        outputs = version.model.answer(list(taken.values()), version.weights, on_compute)
         for (answer, records), its in zip(taken.items(), outputs, strict=True):
             key = records.question.key
             results[answer] = its if isinstance(its, Exception) else Answer(key, its, version.step)

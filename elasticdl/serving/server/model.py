@@ -66,15 +66,19 @@ class ServedModel:
         self,
         requests: Sequence[Records],
         weights: ServedWeights,
-        count_batch: Callable[[int], None] = lambda _: None,
+        on_compute: Callable[[int], None] = lambda _: None,
     ) -> list[Outputs | Exception]:
-        """Each request's outputs, or the error that is its own."""
+        """Each request's outputs, or the error that is its own.
+
+        `on_compute` gets the number of records just before each run of the model.
+        """
         results: dict[int, Outputs | Exception] = {}
         groups: dict[Hashable, dict[int, Batch]] = {}
 
         def predict(batch: Batch) -> Outputs:
-            count_batch(batch.records)
-            return self._replica.predict(batch, weights.pull(batch.ids), fetch_rows=weights.rows)
+            pulled = weights.pull(batch.ids)
+            on_compute(batch.records)
+            return self._replica.predict(batch, pulled, fetch_rows=weights.rows)
 
         for at, records in enumerate(requests):
             try:

@@ -3,7 +3,6 @@
 It gives the values that `protocol.parse` would, or else leaves the request to that.
 """
 
-import contextlib
 import functools
 import importlib.util
 import re
@@ -59,7 +58,8 @@ class UsualParser:
 
     def _by_field(self, body: bytes) -> _Read | None:
         """Plain numbers go straight into arrays, and never become Python's."""
-        if not _HAS_SIMDJSON or (lists := body.count(b"[")) > len(self._names):
+        lists = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("["))  # `count` is slower
+        if not _HAS_SIMDJSON or lists > len(self._names):
             return None
         request: Any = simdjson.Parser().parse(body)
         if sorted(request) not in (["inputs"], ["inputs", "signature_name"]):
@@ -75,12 +75,11 @@ class UsualParser:
         for name in names:
             if not isinstance(values := content[name], simdjson.Array):
                 return None
-            if code := self._codes.get(name):
-                with contextlib.suppress(TypeError, ValueError):  # it has other values too
-                    buffer = values.as_buffer(of_type="d" if code == "d" else "i")
-                    fields[name] = np.frombuffer(buffer, code)
-                    floats += [fields[name]] * (code == "d")
-                    continue
+            if (code := self._codes.get(name)) and (array := _as_array(values, code)) is not None:
+                fields[name] = array
+                if code == "d":
+                    floats.append(array)
+                continue
             fields[name] = values.as_list()
             if dict in set(map(type, fields[name])):
                 return None
@@ -103,3 +102,11 @@ class UsualParser:
         record = msgspec.defstruct("Record", fields, forbid_unknown_fields=True, gc=False)
         parts: Any = [("instances", list[record]), ("signature_name", str, "")]  # type: ignore[valid-type]
         return msgspec.json.Decoder(msgspec.defstruct("Request", parts, forbid_unknown_fields=True))
+
+
+def _as_array(values: Any, code: str) -> np.ndarray | None:
+    """None unless they are all numbers of the kind that `code` names."""
+    try:
+        return np.frombuffer(values.as_buffer(of_type="d" if code == "d" else "i"), code)
+    except (TypeError, ValueError):
+        return None

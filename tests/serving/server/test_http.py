@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from elasticdl.errors import InputError
-from elasticdl.serving.server import limits, model
+from elasticdl.serving.server import batcher, limits, model
 from elasticdl.serving.server.access import Access
 from elasticdl.serving.server.running import Server
 from tests.end_to_end.harness import wait_until
@@ -244,6 +244,34 @@ def test_a_request_whose_client_has_gone_is_dropped_while_the_model_is_busy(
         wait_until(is_dropped, "its records to be freed")
         stack.close()
         assert first.result()[0] == 200
+
+
+@pytest.mark.parametrize("next_run", ["computes", "is stuck"])
+def test_an_answer_that_is_held_for_the_next_run_goes_out(job, client, monkeypatch, next_run):
+    gate, body = job.replica.module.transform.__globals__["gate"], {"instances": RECORDS[:2]}
+    begun, transforms, may_compute = queue.SimpleQueue(), threading.Semaphore(0), threading.Event()
+    predict, computed = job.replica.predict, []
+
+    def second_waits(*arguments, **options):
+        assert not computed or may_compute.wait(60)
+        computed.append(True)
+        return predict(*arguments, **options)
+
+    monkeypatch.setattr(gate, "wait", lambda: begun.put(None) or transforms.acquire(timeout=60))
+    monkeypatch.setattr(job.replica, "predict", second_waits)
+    if next_run == "computes":
+        monkeypatch.setattr(batcher, "HOLD_SECS", 600)
+    with ThreadPoolExecutor(2) as pool, contextlib.ExitStack() as stack:
+        stack.callback(may_compute.set)
+        stack.callback(transforms.release)
+        first = pool.submit(client.ask, PREDICT, body)
+        begun.get(timeout=60)
+        second = pool.submit(client.ask, PREDICT, body)
+        wait_until(lambda: client.server._batcher._queue, "the second request to be read")
+        transforms.release(2 if next_run == "computes" else 1)
+        assert first.result(timeout=50)[0] == 200 and len(computed) == 1
+        stack.close()
+        assert second.result() == first.result()
 
 
 def test_a_port_that_is_taken_is_bad_input(job, client):
