@@ -12,8 +12,9 @@ Then:
 
 1. List it in registry.py and in job/backend_traits.py.
 2. Declare its flags in options/backends.py, as a group that `BackendOptions` inherits (and
-   `ResumeOptions`, if they may change), and name it in the help of `--backend`.
+   `ResumeOptions`, if they may change), and name it in the help of `--backend`. Override
+   `is_implied` if those flags choose it, and `refuse_own_options` to refuse them elsewhere.
 3. Give it options in tests/backends/test_backend.py, and a row in tests/test_import_order.py.
 
-An `Instance` that has a `pod` gets longer to start and to answer (master/core/reconciler.py).
+An `Instance` that has a `pod` gets longer to start and to answer (master/core/suspicion.py).
 """

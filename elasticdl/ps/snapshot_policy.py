@@ -1,4 +1,4 @@
-"""All that a server does differently in asynchronous and synchronous mode. No I/O.
+"""When a server snapshots and how it recovers, in asynchronous and synchronous mode. No I/O.
 
 master/core/sync_policy.py is the master's half.
 """

@@ -19,7 +19,7 @@ from elasticdl.errors import InputError
 from elasticdl.job.code import Code
 from elasticdl.job.spec import JobSpec
 from elasticdl.job.status import Status, starting_status
-from elasticdl.options.backends import BackendOptions, ImageOptions
+from elasticdl.options.backends import ImageOptions, PodOptions
 from elasticdl.options.flags import declared, flag_of
 from elasticdl.options.job import JobOptions
 from elasticdl.storage import normalize_url
@@ -38,7 +38,8 @@ class KubernetesBackend(Backend):
     def refuse_own_options(self) -> None:
         """Beside --backend they are ignored, so that one flag tries a cluster's job elsewhere."""
         options = self._options
-        own = [key for key in declared(BackendOptions) | declared(ImageOptions) if key in options]
+        keys = [*declared(PodOptions), "yaml", *declared(ImageOptions)]
+        own = [key for key in keys if key in options]
         if own and "backend" not in options:
             raise InputError(
                 f"{flag_of(own[0])} is for Kubernetes. Add --image-name, or leave it out to run on "

@@ -9,6 +9,8 @@ To add a format:
 3. Add a function that writes it to `WRITERS`, in tests/data/rig.py, which runs the tests that all
    formats share.
 4. In docs/data.md, add it to the table of formats and to the values of `format`.
+5. If a file shows whether it is whole, check that in `_lack_of` (streams/folder/writing.py), so
+   that --follow waits for one that is still being written.
 
 A key of --data-reader-params is a field of `params.ReaderParams`.
 """
