@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+import tenacity
+
 from elasticdl.backends.launcher import LauncherError
 from elasticdl.errors import InputError
 from elasticdl.job.value import Value
@@ -192,9 +194,11 @@ class Api:
         secs: float = CALL_SECS,
     ) -> Object | None:
         deadline = time.monotonic() + secs
-        while True:
+
+        def attempt() -> Object | None:
+            left = max(deadline - time.monotonic(), _LEAST_PAUSE_SECS)
             try:
-                response = self._request(method, resource, body, query or {}, secs)
+                response = self._request(method, resource, body, query or {}, left)
                 return json.loads(Stream(response).read())
             except ValueError:
                 host = self._configuration.host
@@ -202,10 +206,14 @@ class Api:
             except ApiError as error:
                 if error.retry_secs is None and error.code == tolerated:
                     return None
-                secs = deadline - time.monotonic() - (error.retry_secs or 0)
-                if error.retry_secs is None or secs <= 0:
-                    raise
-                time.sleep(error.retry_secs)
+                raise
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: _retry_secs(error) is not None),
+            wait=lambda state: _retry_secs(state.outcome and state.outcome.exception()) or 0,
+            stop=tenacity.stop_before_delay(secs),
+            reraise=True,
+        )(attempt)
 
     def _request(
         self, method: str, resource: str, body: Object | None, query: Mapping[str, str], secs: float
@@ -290,3 +298,7 @@ def _refusal(method: str, response: Any) -> ApiError:
 
 def group_of(resource: str) -> str:
     return _GROUPS.get(resource.partition("/")[0], "")
+
+
+def _retry_secs(error: object) -> float | None:
+    return error.retry_secs if isinstance(error, ApiError) else None
