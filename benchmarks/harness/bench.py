@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from benchmarks.harness.contender import Contender, module
+from benchmarks.harness.contender import ROOT, BenchmarkError, Contender, module
 from benchmarks.harness.job import Job
 from benchmarks.harness.results import Speed
 from benchmarks.workloads import ctr_data, fields_data
@@ -19,6 +19,7 @@ from elasticdl.worker.hangs.watchdog import DUMP_SECS
 
 TURN_SECS = 3.0
 UNTIMED_SECS = 2.0
+EARLIER = ROOT / ".tools" / "releases" / "aa1ca27"
 
 Turn = tuple[float, float, float, float]  # start, end, CPU time, and the trainers' part of that
 T = TypeVar("T")
@@ -47,6 +48,12 @@ class Bench(contextlib.ExitStack):
 
     def job(self, name: str, model: Path, **flags: object) -> Job:
         return self.own(Job(name, self.folder(), model, **flags))
+
+    def earlier_job(self, model: Path, **flags: object) -> Job:
+        """A job that the code of commit aa1ca27 runs."""
+        if not (EARLIER / "ready").exists():
+            raise BenchmarkError(f"There is no earlier release in {EARLIER}. Run `make tools`.")
+        return self.job("Commit aa1ca27", model, code=EARLIER, **flags)
 
     def peer(self, name: str, script: str, *arguments: object, trainers: int = 1) -> Contender:
         command = module(f"benchmarks.peers.{script}", *arguments)

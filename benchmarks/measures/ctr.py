@@ -16,6 +16,7 @@ def measure(bench: Bench) -> Result:
     data = bench.ctr_file()
     job = bench.job("ElasticDL", ctr_data.MODEL, **ctr_data.flags(data))
     remote = bench.job("ElasticDL, TLS", ctr_data.MODEL, **ctr_data.flags(data), **OVER_TLS)
+    earlier = bench.earlier_job(ctr_data.MODEL, **ctr_data.flags(data))
     peers = [
         bench.peer("ParameterServerStrategy on tf_keras", "strategy", "ctr", data),
         bench.peer("Keras 3 fit", "ctr_keras", data),
@@ -24,14 +25,15 @@ def measure(bench: Bench) -> Result:
     bare = bench.peer(
         "Forward and backward pass alone", "ctr_ceiling", data, bench.cores, trainers=bench.cores
     )
-    contenders = warmed(job, remote, *peers, bare)
-    ours, over_tls, strategy, keras, sparse, ceiling = speeds = bench.race(contenders)
+    contenders = warmed(job, remote, earlier, *peers, bare)
+    ours, over_tls, then, strategy, keras, sparse, ceiling = speeds = bench.race(contenders)
 
     job.resume()
     beyond_weights = peak_memory(job.ready("ps")[0]) - ctr_shape.ROWS * ctr_shape.ROW_BYTES
     figures = [
         at_least("`ctr` against ParameterServerStrategy", ours.against(strategy), "times", 2, 2.5),
         at_least("The same, over TLS", over_tls.against(strategy), "times", None),
+        at_least("`ctr` against commit aa1ca27", ours.against(then), "times", 1),
         at_least("`ctr` against Keras 3 `fit`", ours.against(keras), "times", None),
         at_least("`ctr` against tf_keras in one process", ours.against(sparse), "times", 0.8, 1.1),
         at_least("`ctr` against forward and backward alone", ours.against(ceiling), "%", 0.5, 0.65),
