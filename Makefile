@@ -108,13 +108,13 @@ $(TORCH)/ready:
 bench: tools bench-peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# The cluster's tests mostly wait, so the others run beside them. The overload needs every core.
+# Lost nodes must be made up for in time, so only the simulator runs beside them.
 soak: tools
-	$(MAKE) --jobs 3 --keep-going soak-tests soak-simulated soak-real-0 soak-real-25
+	$(MAKE) --jobs 2 --keep-going soak-nodes soak-simulated
+	$(MAKE) --jobs 3 --keep-going soak-tests soak-real-0 soak-real-25
 	$(BIN)/python -m tests.end_to_end.overload
 
 soak-tests:
-	$(MAKE) soak-nodes
 	$(BIN)/python -m pytest -p no:cacheprovider -m soak
 
 soak-nodes: tools

@@ -1,7 +1,6 @@
 """The benchmarks run only by hand, so this keeps their imports in step with the package."""
 
 import ast
-import pkgutil
 from pathlib import Path
 
 import pytest
@@ -18,7 +17,7 @@ def test_what_it_imports_from_the_project_exists(file):
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.ImportFrom) and node.module.startswith(("elasticdl", "tests")):
             for alias in node.names:
-                assert pkgutil.resolve_name(f"{node.module}.{alias.name}") is not None
+                assert hasattr(__import__(node.module, fromlist=[alias.name]), alias.name)
 
 
 @pytest.mark.parametrize("answer", report.ANSWERS, ids=lambda answer: answer[1])

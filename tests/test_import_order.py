@@ -115,6 +115,7 @@ def test_only_its_engine_imports_a_framework(packages, allowed):
         *("worker.runner", "worker.tasks.executor"),
     ],
 )
+@pytest.mark.slow
 def test_importing_a_role_loads_no_framework(module):
     frameworks = {"tensorflow", "keras", "torch"}
     code = f"import sys, elasticdl.{module}; print({frameworks} & set(sys.modules))"

@@ -41,6 +41,7 @@ def test_a_wrong_value_is_refused_before_anything_starts(refusal, options, words
 
 
 @pytest.mark.parametrize("keyword", ["listen", "metrics_address"])
+@pytest.mark.slow
 def test_a_port_in_use_is_refused(refusal, keyword):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"

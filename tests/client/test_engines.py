@@ -85,6 +85,7 @@ def test_plain_imports_settle_it_with_no_probe(submit, tmp_path, monkeypatch, so
         ("keras, torch.nn", "unknown", "keras"),
     ],
 )
+@pytest.mark.slow
 def test_else_the_model_does_if_it_can_be_built(
     submit, tmp_path, monkeypatch, imports, kind, engine
 ):

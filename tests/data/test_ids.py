@@ -134,6 +134,7 @@ TEXT_DAYS = [
 @pytest.mark.parametrize(
     "transform", [None, passing(), passing(lambda v: v.astype(str))], ids=["none", "as is", "str"]
 )
+@pytest.mark.slow
 def test_a_string_input_gets_each_id_whatever_stands_beside_it(tmp_path, files, first, transform):
     module = UserModule(model_for("string"), transform=transform)
     job = FirstTask(tmp_path, module, files(first))
@@ -150,6 +151,7 @@ def test_a_string_input_gets_each_id_whatever_stands_beside_it(tmp_path, files, 
 
 
 @pytest.mark.parametrize(("day", "expected"), TEXT_DAYS, ids=lambda each: str(each)[:20])
+@pytest.mark.slow
 def test_a_new_job_gives_a_string_input_the_same_ids(tmp_path, files, day, expected):
     job = FirstTask(tmp_path, UserModule(model_for("string")), files(day))
     assert [each.removesuffix(".0") for each in job.trained] == expected
@@ -188,6 +190,7 @@ def test_a_transform_gets_the_cells_as_they_are_written(tmp_path, files, cells):
 
 
 @pytest.mark.parametrize("first", ["101,ab", "101,102"])
+@pytest.mark.slow
 def test_feed_gives_a_string_input_the_same_ids(tmp_path, files, first):
     def feed(dataset, mode, _):
         return dataset.map(lambda row: (row[0], tf.strings.to_number(row[1])))
@@ -274,6 +277,7 @@ def test_exports_take_the_training_datas_cells_as_they_are_written(jobs, tmp_pat
 
 @pytest.mark.parametrize("first", ["101,102", "101.0,102.0", "101,007"])
 @pytest.mark.parametrize("transform", [None, passing()], ids=["none", "as is"])
+@pytest.mark.slow
 def test_an_integer_input_gets_each_id_with_all_its_bits(tmp_path, files, first, transform):
     job = FirstTask(tmp_path, UserModule(model_for("int64"), transform=transform), files(first))
     assert job.predicted(files(f"{BIG},{BIG + 1}")) == [BIG, BIG + 1]

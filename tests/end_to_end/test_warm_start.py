@@ -74,6 +74,7 @@ def test_yesterdays_job_carries_on_with_todays_ids_on_other_shards(jobs, tmp_pat
         ({"init_partial": True}, "need --checkpoint-dir-for-init"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_origin_is_refused_at_once(flags, message, tmp_path):
     done = elasticdl(
         "train", RANKER, training_data=write_clicks(tmp_path / "a.parquet", 9), **flags

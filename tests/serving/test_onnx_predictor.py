@@ -109,6 +109,7 @@ def test_bytes_that_are_not_text_are_located(tmp_path):
         predictor.predict({"x": np.array([b"fine", b"\xff\x00"], object)}, locate)
 
 
+@pytest.mark.slow
 def test_it_imports_no_tensorflow(adder):
     code = (
         "import sys; from elasticdl.serving.onnx_predictor import OnnxPredictor; "

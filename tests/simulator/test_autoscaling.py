@@ -18,6 +18,7 @@ def run(seed, batches, **more):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_workers_that_share_two_cores_settle_at_two(seed):
     status, decisions = run(seed, 800, num_workers=1, num_ps=1, worker_range=(1, 8), cores=2)
     assert status.num_workers == 2
@@ -71,6 +72,7 @@ def test_a_wait_for_data_is_no_part_of_a_step(monkeypatch):
 
 @MODES
 @pytest.mark.parametrize("nodes", [0, 3])
+@pytest.mark.slow
 def test_workers_come_back_whatever_was_lost_meanwhile(grads_to_wait, nodes):
     faults = ("kill master", "kill ps", "kill worker", "scale_servers", "stop")
     job = replace(BURSTS, grads_to_wait=grads_to_wait, faults=faults, nodes=nodes)

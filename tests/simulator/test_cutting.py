@@ -82,6 +82,7 @@ def test_no_order_of_calls_has_a_void_entry_believed(monkeypatch, kept):
     assert sum(map(interleave, range(300))) > 30
 
 
+@pytest.mark.slow
 def test_stale_masters_and_servers_find_their_numbers_free():
     faults = ("go_stale ps", "duplicate master", "scale_servers", "go_stale master") * 2
     job = Scenario(faults=faults, epochs=8, snapshot_secs=0.3, checkpoint_steps=2)

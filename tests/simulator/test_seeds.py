@@ -45,6 +45,7 @@ def fired_in(scenarios):
 
 
 @MODES
+@pytest.mark.slow
 def test_a_crash_before_or_after_any_write(grads_to_wait):
     # By chance of timing, a run may take no snapshot between its barriers.
     seeds = (replace(BUSY_JOB, grads_to_wait=grads_to_wait, seed=seed) for seed in range(5))
@@ -61,6 +62,7 @@ def test_a_crash_before_or_after_any_write(grads_to_wait):
         assert all(crashes) and sum(crashes) == writes
 
 
+@pytest.mark.slow
 def test_every_kind_of_fault_fires_and_breaks_no_promise():
     fired = fired_in(map(Scenario.draw, range(QUICK_SEEDS)))
     assert EFFECTS.union(*MIXES) - fired.keys() == set()
@@ -90,6 +92,7 @@ def test_damage_can_send_a_job_back_past_a_change_of_rate(grads_to_wait):
 
 
 @MODES
+@pytest.mark.slow
 def test_the_best_checkpoint_is_kept_through_faults(grads_to_wait):
     faults = ("kill ps", "kill master", "scale_servers", "lose_everything", "damage")
     job = Scenario(grads_to_wait=grads_to_wait, epochs=5, batches_per_epoch=3, faults=faults)
@@ -128,6 +131,7 @@ def test_a_worker_that_wakes_in_an_old_evaluation_is_refused():
 
 
 @MODES
+@pytest.mark.slow
 def test_a_reader_keeps_its_checkpoint_however_fast_the_job_drops_them(grads_to_wait):
     scenario = Scenario(epochs=12, checkpoint_steps=1, keep_checkpoint_max=1, longest_chain=1)
     scenario = replace(scenario, grads_to_wait=grads_to_wait, has_reader=True)
@@ -135,6 +139,7 @@ def test_a_reader_keeps_its_checkpoint_however_fast_the_job_drops_them(grads_to_
     assert fired["checkpoint gone before its lease"] and fired["file spared for a reader"]
 
 
+@pytest.mark.slow
 def test_a_seed_replays_in_another_process():
     lines = []
     Job(Scenario.draw(7), trace=lines.append).run()

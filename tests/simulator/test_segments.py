@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from tests.simulator.scenario import Scenario
 from tests.simulator.test_seeds import MODES, fired_in
 
@@ -29,6 +31,7 @@ def test_a_stream_stops_at_a_checkpoint_that_has_all_that_was_applied(grads_to_w
 
 
 @MODES
+@pytest.mark.slow
 def test_damage_sends_a_stream_back_to_segments_that_it_had_finished(grads_to_wait):
     faults = ("damage", "kill ps") * 3
     job = replace(STREAM, grads_to_wait=grads_to_wait, faults=faults, snapshot_secs=30)
@@ -37,6 +40,7 @@ def test_damage_sends_a_stream_back_to_segments_that_it_had_finished(grads_to_wa
 
 
 @MODES
+@pytest.mark.slow
 def test_a_job_is_resumed_with_more_epochs_and_more_data(grads_to_wait):
     faults = ("stop", "kill master", "kill ps", "lose_everything")
     job = replace(MORE, grads_to_wait=grads_to_wait, faults=faults, validation_batches=3)

@@ -68,6 +68,7 @@ def restore(folder, found, spec):
     return lost_data.with_data_restored(found, ENGINE, spec, directory, MODULE, cache, trains=True)
 
 
+@pytest.mark.slow
 def test_two_processes_prepare_at_once_and_a_third_job_does_no_piece(folder, monkeypatch):
     ends = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     both = [subprocess.Popen([sys.executable, "-c", PREPARING, folder, j], **ends) for j in "ab"]
@@ -86,6 +87,7 @@ def test_two_processes_prepare_at_once_and_a_third_job_does_no_piece(folder, mon
     assert stored == block_sizes([training, mixed]).keys()
 
 
+@pytest.mark.slow
 def test_another_seed_other_options_or_a_rewritten_file_take_no_old_entry(folder):
     _, mixed = prepare(folder, "a")
     assert values_of(prepare(folder, "b", seed=1)[1]) != values_of(mixed)
@@ -96,6 +98,7 @@ def test_another_seed_other_options_or_a_rewritten_file_take_no_old_entry(folder
     assert (data.stat().st_size, values_of(prepare(folder, "d")[1]).count(7)) == (was.st_size, 2)
 
 
+@pytest.mark.slow
 def test_an_emptied_cache_is_filled_again_in_the_same_order_or_the_job_says_why(
     folder, monkeypatch
 ):

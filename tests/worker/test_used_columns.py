@@ -110,6 +110,7 @@ def batches_of(context):
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet-small-groups"])
+@pytest.mark.slow
 def test_unused_columns_are_left_out_and_change_nothing(discoveries, kind):
     module = UserModule(named)
     whole = discoveries.train(module, discoveries.file(NARROW, kind), piece_bytes=2**30)
@@ -180,6 +181,7 @@ def write_awkward(path, kind):
 
 @pytest.mark.parametrize("piece_bytes", [2048, 2**30])
 @pytest.mark.parametrize("kind", ["tsv", "jsonl", "parquet", "npz"])
+@pytest.mark.slow
 def test_an_unused_column_may_hold_anything(discoveries, tmp_path, kind, piece_bytes):
     data = write_awkward(tmp_path / f"data.{kind}", kind)
     training = discoveries.train(UserModule(named), data, piece_bytes).discovery.training

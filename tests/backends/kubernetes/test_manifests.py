@@ -71,6 +71,7 @@ def pod_of(submission, role):
     return role_pod(submission.placement.pods[role], submission.spec, role, 3, "the-masters")
 
 
+@pytest.mark.slow
 def test_the_flags_reach_the_pods(write):
     submission = write(
         Counting.model,

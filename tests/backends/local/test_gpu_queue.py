@@ -37,6 +37,7 @@ print(given)
 @pytest.mark.parametrize(
     ("code", "given"), [(0, ["GPU 0"]), (1, ["GPU 0"]), (EXIT_NO_USABLE_GPU, ["GPU 0", ""])]
 )
+@pytest.mark.slow
 def test_the_second_worker_starts_only_once_the_gpu_is_known_to_be_useless(tmp_path, code, given):
     os.mkfifo(checking := tmp_path / "checking")
     environment = os.environ | FakeGpus(tmp_path, IDLE).environment

@@ -330,6 +330,7 @@ def test_a_last_record_is_not_taken_for_totals(read, rows):
     assert read("\n".join(["text,y", *rows]))["y"] == [int(row[-1]) for row in rows]
 
 
+@pytest.mark.slow
 def test_ordinary_small_files_are_neither_refused_nor_shortened(read):
     draw = random.Random(0)
     kinds = {

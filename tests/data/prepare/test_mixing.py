@@ -74,6 +74,7 @@ def loss_after(batches):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("runs", [mixing.MOST_RUNS, 3], ids=["two rounds", "four rounds"])
+@pytest.mark.slow
 def test_data_sorted_by_label_trains_as_well_as_a_true_shuffle(tmp_path, monkeypatch, form, runs):
     monkeypatch.setattr(mixing, "MOST_RUNS", runs)
     values, label_of = FORMS[form]

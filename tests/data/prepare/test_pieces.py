@@ -84,6 +84,7 @@ NEVER_CUT = ("utf-16", "gzip", "a mark and another encoding")
 
 
 @pytest.mark.parametrize("spelling", EVERY_SPELLING)
+@pytest.mark.slow
 def test_every_spelling_of_a_table(spelling, compare, scanned, tmp_path):
     (spell, flags), draw = EVERY_SPELLING[spelling], random.Random(spelling)
     path = put(tmp_path / "data.csv", spell(clean_rows(draw.randrange(30, 60))))
@@ -115,6 +116,7 @@ def messy_table(draw):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_messy_tables(seed, compare, tmp_path):
     content, flags = messy_table(draw := random.Random(seed))
     compare(put(tmp_path / "data.csv", content), draw.randrange(2, 12), **flags)
