@@ -110,9 +110,9 @@ bench: tools bench-peers
 
 # Lost nodes must be made up for in time, so only the simulator runs beside them.
 soak: tools
-	$(MAKE) --jobs 2 --keep-going soak-nodes soak-simulated
-	$(MAKE) --jobs 3 --keep-going soak-tests soak-real-0 soak-real-25
-	$(BIN)/python -m tests.end_to_end.overload
+	$(MAKE) --jobs 2 --keep-going soak-nodes soak-simulated || failed=1; \
+	$(MAKE) --jobs 3 --keep-going soak-tests soak-real-0 soak-real-25 || failed=1; \
+	$(BIN)/python -m tests.end_to_end.overload && test -z "$$failed"
 
 soak-tests:
 	$(BIN)/python -m pytest -p no:cacheprovider -m soak

@@ -246,11 +246,11 @@ def test_a_request_whose_client_has_gone_is_dropped_while_the_model_is_busy(
         assert first.result()[0] == 200
 
 
-@pytest.mark.parametrize("next_run", ["computes", "is stuck"])
+@pytest.mark.parametrize("next_run", ["computes", "fails", "is stuck"])
 def test_an_answer_that_is_held_for_the_next_run_goes_out(job, client, monkeypatch, next_run):
     gate, body = job.replica.module.transform.__globals__["gate"], {"instances": RECORDS[:2]}
     begun, transforms, may_compute = queue.SimpleQueue(), threading.Semaphore(0), threading.Event()
-    predict, computed = job.replica.predict, []
+    predict, computed, inside = job.replica.predict, [], client.server._batcher
 
     def second_waits(*arguments, **options):
         assert not computed or may_compute.wait(60)
@@ -259,19 +259,26 @@ def test_an_answer_that_is_held_for_the_next_run_goes_out(job, client, monkeypat
 
     monkeypatch.setattr(gate, "wait", lambda: begun.put(None) or transforms.acquire(timeout=60))
     monkeypatch.setattr(job.replica, "predict", second_waits)
-    if next_run == "computes":
+    if next_run != "is stuck":
         monkeypatch.setattr(batcher, "HOLD_SECS", 600)
     with ThreadPoolExecutor(2) as pool, contextlib.ExitStack() as stack:
         stack.callback(may_compute.set)
         stack.callback(transforms.release)
         first = pool.submit(client.ask, PREDICT, body)
         begun.get(timeout=60)
-        second = pool.submit(client.ask, PREDICT, body)
-        wait_until(lambda: client.server._batcher._queue, "the second request to be read")
-        transforms.release(2 if next_run == "computes" else 1)
+        without_price = {"instances": [{"user": 1, "item": "a"}]}
+        second = pool.submit(client.ask, PREDICT, without_price if next_run == "fails" else body)
+        wait_until(lambda: inside._queue, "the second request to be read")
+        transforms.release()
+        begun.get(timeout=60)
+        if next_run != "is stuck":
+            assert inside._held and not first.done()
+            transforms.release()
         assert first.result(timeout=50)[0] == 200 and len(computed) == 1
         stack.close()
-        assert second.result() == first.result()
+        assert (
+            second.result()[0] == 400 if next_run == "fails" else second.result() == first.result()
+        )
 
 
 def test_a_port_that_is_taken_is_bad_input(job, client):
