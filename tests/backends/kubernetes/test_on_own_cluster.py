@@ -17,7 +17,8 @@ pytestmark = [
 
 FOLDER = Path(__file__).parent / "cluster"
 FILES = sorted(set(FOLDER.glob("test_*.py")) - {FOLDER / "test_example.py"})  # make test-image
-MARKS = dict.fromkeys(("test_flights", "test_following", "test_sharing"), pytest.mark.soak)
+IN_SOAK = ("test_flights", "test_following", "test_serving", "test_sharing")
+MARKS = dict.fromkeys(IN_SOAK, pytest.mark.soak)
 CASES = [pytest.param(file, id=file.stem, marks=MARKS.get(file.stem, ())) for file in FILES]
 
 
