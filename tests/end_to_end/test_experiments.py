@@ -26,6 +26,7 @@ job-dir: job
 """
 
 
+@pytest.mark.soak
 def test_the_mlflow_recipe_logs_the_job_and_its_best_checkpoint(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")

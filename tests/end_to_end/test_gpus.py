@@ -62,6 +62,7 @@ def test_a_synchronous_job_runs_every_worker_and_says_why_if_the_gpu_is_of_no_us
     run.until(lambda _: "pip install 'tensorflow[and-cuda]" in run.output, "the command to show it")
 
 
+@pytest.mark.soak
 def test_exports_are_made_on_a_cpu_by_a_worker_with_a_gpu_and_by_the_command(jobs, tmp_path):
     environment, data = FakeGpus(tmp_path, IDLE).environment, tmp_path / "data.parquet"
     pq.write_table(pa.table({"x": np.eye(3).tolist(), "y": [0.0, 0.5, 1.0]}), data)

@@ -97,6 +97,7 @@ def test_a_running_job_is_followed_and_its_readers_keep_their_checkpoints(jobs, 
     wait_until(lambda: not any(map(store.exists, files)), "the checkpoint to go", run.explain)
 
 
+@pytest.mark.soak
 def test_a_job_is_moved_copied_and_found_finished(jobs, tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("ELASTICDL_REDIS_PASSWORD", PASSWORD)
     counting = as_csv(Counting(tmp_path, records=512, epochs=1))

@@ -80,6 +80,7 @@ def test_a_machine_that_sees_no_job_directory_does_the_whole_job_through_faults(
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.soak
 def test_unfit_machines_are_refused_with_the_reason_and_the_job_goes_on(jobs, tmp_path):
     # Under any other name the module would not count as installed, and the job would copy it.
     counting, packages = Counting(tmp_path), tmp_path / "site-packages"

@@ -33,6 +33,7 @@ def test_a_folder_of_every_spelling_gives_the_clean_file_s_weights(jobs, tmp_pat
     assert messy.weights_sha256 == clean.weights_sha256
 
 
+@pytest.mark.soak
 def test_an_id_is_the_same_in_each_file_in_the_table_and_in_predictions(jobs, tmp_path):
     def clicks(name, items):
         rows = [f"7,{item},0.5,{row % 2}\n" for row, item in enumerate(items)]

@@ -137,6 +137,7 @@ def test_what_adapt_learnt_reaches_every_worker_and_the_saved_model(job):
     np.testing.assert_allclose(tower[:, 1:], expected, atol=1e-3)
 
 
+@pytest.mark.soak
 def test_one_signature_is_exported_from_the_checkpoint_and_starts_a_new_job(job, jobs, tmp_path):
     import keras
 

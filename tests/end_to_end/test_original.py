@@ -48,6 +48,7 @@ def test_an_early_module_trains_and_predicts(jobs, tmp_path):
     assert np.loadtxt(processed).round().tolist() == labels.tolist()
 
 
+@pytest.mark.soak
 def test_a_late_module_trains_from_its_own_reader_and_evaluates(jobs):
     words = f"""
         --model_zoo={ZOO} --model_def=late.points.CustomModel --training_data=points

@@ -27,6 +27,7 @@ def transform(columns, mode):
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_the_pieces_are_in_redis_and_each_export_names_its_inputs(
     jobs, tmp_path, monkeypatch, capsys
 ):

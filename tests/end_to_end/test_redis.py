@@ -110,6 +110,7 @@ def test_counting_through_the_faults_of_the_jobs_own_cluster(jobs, tmp_path, pas
     assert PASSWORD not in run.logs()
 
 
+@pytest.mark.soak
 def test_counting_through_the_faults_of_an_existing_cluster_which_then_serves(jobs, tmp_path):
     counting = Counting(tmp_path, records=4096, batch_size=8)
     with Cluster() as cluster:

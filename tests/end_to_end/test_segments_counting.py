@@ -58,7 +58,9 @@ def counts_in(checkpoint, records):
     return in_table
 
 
-@pytest.mark.parametrize(("kind", "grads_to_wait"), [(Folder, 1), (Topic, None)])
+@pytest.mark.parametrize(
+    ("kind", "grads_to_wait"), [pytest.param(Folder, 1, marks=pytest.mark.soak), (Topic, None)]
+)
 def test_each_record_of_a_stream_counts_once(jobs, tmp_path, kind, grads_to_wait):
     source = kind(tmp_path, jobs)
     counting = Counting(tmp_path, records=RECORDS, epochs=1)

@@ -17,8 +17,8 @@ pytestmark = [
 
 FOLDER = Path(__file__).parent / "cluster"
 FILES = sorted(set(FOLDER.glob("test_*.py")) - {FOLDER / "test_example.py"})  # make test-image
-IN_SOAK = ("test_flights", "test_following", "test_serving", "test_sharing")
-MARKS = dict.fromkeys(IN_SOAK, pytest.mark.soak)
+IN_SOAK = ("dependencies", "flights", "following", "refusals", "serving", "sharing")
+MARKS = {f"test_{name}": pytest.mark.soak for name in IN_SOAK}
 CASES = [pytest.param(file, id=file.stem, marks=MARKS.get(file.stem, ())) for file in FILES]
 
 
