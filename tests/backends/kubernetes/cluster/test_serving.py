@@ -77,7 +77,7 @@ def test_it_answers_through_its_service_and_rolls_back_with_no_failed_request(na
             deploy("clicks@20")
             wait_until(lambda: old not in pods(), "the old pod to end")
         finally:
-            namespace.shell("touch", "/data/enough", stdin=b"")
+            namespace.shell("python", "-c", "open('/data/enough', 'w')", stdin=b"")
         statuses, replies = zip(*asking.result(), strict=True)
     assert set(statuses) == {200}
     assert (replies[0]["version"], replies[-1]["version"]) == ("40", "20")
