@@ -56,7 +56,7 @@ def gather_context(context):
     fetch = (sys.executable, "-m", "pip", "wheel", "-q", "-w", context / "docker" / "wheels")
     for engine in TESTS:
         listing = (sys.executable, ROOT / "docker" / "requirements.py", engine)
-        needs = run(*listing, capture_output=True, text=True).stdout.split()
+        needs = run(*listing, capture_output=True, text=True).stdout.splitlines()
         run(*fetch, "--constraint", ROOT / "constraints.txt", *needs)
     run(*fetch, *project["build-system"]["requires"])
     run(*fetch, "async-timeout")  # redis needs it on Debian's Python, which is before 3.11.3
