@@ -59,7 +59,7 @@ class Batcher:
         self._changed, self._is_stopped = threading.Condition(), False
         self._may_run = False
         self._is_scheduled, self._turns_left = False, 0  # only for the event loop
-        self._held: tuple[Results, asyncio.TimerHandle] | None = None  # only it changes this
+        self._held: tuple[Results, asyncio.TimerHandle] | None = None  # only the loop writes
         self._busy_since: float | None = None
 
     @property

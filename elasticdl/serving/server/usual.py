@@ -58,8 +58,10 @@ class UsualParser:
 
     def _by_field(self, body: bytes) -> _Read | None:
         """Plain numbers go straight into arrays, and never become Python's."""
+        if not _HAS_SIMDJSON:
+            return None
         lists = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("["))  # `count` is slower
-        if not _HAS_SIMDJSON or lists > len(self._names):
+        if lists > len(self._names):
             return None
         request: Any = simdjson.Parser().parse(body)
         if sorted(request) not in (["inputs"], ["inputs", "signature_name"]):
